@@ -19,6 +19,8 @@ from landmark_retrieval.config import Config, Runtime, recipe, recipe_names
 from landmark_retrieval.config.recipe import LABEL_FREE
 from landmark_retrieval.errors import UserError
 
+_NO_MEMORY = "Error: out of memory. Lower --image.sizes or --whitening.photos, or raise --train.accumulate."
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return the exit status."""
@@ -32,9 +34,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (UserError, OSError) as error:
         return _fail(f"Error: {error}", 1)
     except RuntimeError as error:
-        if type(error).__name__ != "OutOfMemoryError":
+        if "out of memory" in str(error):  # CUDA and MPS raise different types
+            return _fail("Error: the GPU is out of memory. Lower --batch_size, or raise --train.accumulate.", 1)
+        if "can't allocate memory" not in str(error):
             raise
-        return _fail("Error: the GPU is out of memory. Lower --batch_size, or raise --train.accumulate.", 1)
+        return _fail(_NO_MEMORY, 1)
+    except MemoryError:
+        return _fail(_NO_MEMORY, 1)
     return 0
 
 

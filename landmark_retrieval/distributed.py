@@ -2,9 +2,11 @@
 
 import atexit
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
+
+from landmark_retrieval.errors import UserError
 
 T = TypeVar("T")
 
@@ -54,6 +56,20 @@ def gather(value: T) -> list[T]:
     values: list[Any] = [None] * world_size()
     dist.all_gather_object(values, value)
     return values
+
+
+def on_first(work: Callable[[], T]) -> T:
+    """Run `work` in the first process, and give every process its result or its refusal."""
+    outcome: Any = None
+    if is_first():
+        try:
+            outcome = work()
+        except (UserError, OSError) as error:
+            outcome = error
+    outcome = gather(outcome)[0]
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
 
 
 def barrier() -> None:

@@ -11,6 +11,8 @@ from landmark_retrieval.errors import UserError
 
 PathLike = str | Path
 PARTIAL = ".partial"
+# The file that marks each kind of folder, and the sub-folder in which a store carries its model.
+MODEL_MANIFEST, RUN_MANIFEST, STORE_MANIFEST, STORE_MODEL = "model.json", "run.json", "store.json", "model"
 
 
 def read_text(path: Path) -> str:
@@ -40,6 +42,20 @@ def written_aside(path: Path) -> Iterator[Path]:
         aside.replace(path)
     finally:
         aside.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path, refusal: str) -> Iterator[None]:
+    """Be the folder's one writer, or raise `refusal`. The system holds the lock, so a kill leaves none behind."""
+    from filelock import FileLock, Timeout
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout as error:
+        raise UserError(refusal) from error
+    with held:
+        yield
 
 
 def write_text(path: Path, text: str) -> None:

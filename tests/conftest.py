@@ -53,3 +53,18 @@ def tiny_model(tmp_path_factory, photo_classes, tiny_config):
     from landmark_retrieval import init
 
     return init(photo_classes, out=tmp_path_factory.mktemp("model"), config=tiny_config).model
+
+
+@pytest.fixture(scope="session")
+def leave_one_out_map():
+    """mAP with each descriptor as a query against the rest, by a literal loop."""
+
+    def score(descriptors, labels):
+        aps = []
+        for query, similarities in enumerate(descriptors @ descriptors.T):
+            ranking = [photo for photo in np.argsort(-similarities, kind="stable") if photo != query]
+            ranks = [rank for rank, photo in enumerate(ranking, 1) if labels[photo] == labels[query]]
+            aps.append(np.mean([found / rank for found, rank in enumerate(ranks, 1)]))
+        return 100 * np.mean(aps)
+
+    return score

@@ -49,6 +49,8 @@ def test_a_misspelt_option_is_refused(capsys):
     [
         (KeyboardInterrupt(), 130, "Interrupted"),
         (torch.OutOfMemoryError("CUDA out of memory"), 1, "--batch_size"),
+        (RuntimeError("MPS backend out of memory"), 1, "--batch_size"),
+        (MemoryError(), 1, "out of memory"),
         (OSError(28, "No space left on device"), 1, "No space left"),
     ],
 )

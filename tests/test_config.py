@@ -9,6 +9,11 @@ def test_the_paper_recipe_is_the_defaults_and_every_recipe_loads():
     assert len({recipe(name) for name in recipe_names()}) == len(recipe_names()) > 1
 
 
+def test_a_section_whose_settings_are_commented_out_keeps_its_defaults(tmp_path):
+    (tmp_path / "r.yaml").write_text("train:\n  # steps: 5\nseed: 3\n")
+    assert recipe(tmp_path / "r.yaml") == Config(seed=3)
+
+
 def test_a_recipe_saved_on_windows_with_a_bare_exponent_is_read(tmp_path):
     (tmp_path / "r.yaml").write_bytes(b"\xef\xbb\xbfinit:\r\n  alpha: 1e-5\r\n\r\nimage:\r\n  sizes: [224, 336]\r\n")
     config = recipe(tmp_path / "r.yaml", {"image.resize": "aspect"})
@@ -18,6 +23,10 @@ def test_a_recipe_saved_on_windows_with_a_bare_exponent_is_read(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("train: 3", "must hold settings"),
+        ("train:\n  steps:\n", "train.steps has no value"),
+        ("image: {sizes: 112}", "a list"),
+        ("image: {sizes: [99999]}", "16,384 or less"),
         ("model: {cluster: 8}", "cluster"),
         ("modle: {clusters: 8}", "modle"),
         ("model: {clusters: 0}", "model.clusters must be 1 or more"),

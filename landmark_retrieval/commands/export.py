@@ -123,6 +123,8 @@ def _pair_lines(store: "Store", queries: "Store | None", top: int, exact: bool) 
     from landmark_retrieval.descriptors.exports import require_names
     from landmark_retrieval.ranking.pairs import pairs_between, pairs_within
 
+    if queries is None and len(store) < 2:
+        raise UserError(f"The store {store.path} has one photo, so there is nothing to pair.")
     # COLMAP would take a line that starts with # for a comment.
     names = [*store.names, *(queries.names if queries else ())]
     require_names(names, lambda name: name.split() == [name] and name[0] != "#", "with whitespace or a leading #")
@@ -130,7 +132,7 @@ def _pair_lines(store: "Store", queries: "Store | None", top: int, exact: bool) 
 
 
 def _whole(store: "Store") -> _Named:
-    return store.names, store.descriptors[:]
+    return store.names, store.rows(slice(None))
 
 
 def _revisited(store: "Store", gnd: Path) -> list[_Named]:
@@ -150,6 +152,6 @@ def _revisited(store: "Store", gnd: Path) -> list[_Named]:
     names = [store.names[row[query.photo]] for query in benchmark.queries]
     boxes = [Photo(store.root / name, query.box, True) for name, query in zip(names, benchmark.queries, strict=True)]
     return [
-        ([store.names[index] for index in database], store.descriptors[database]),
+        ([store.names[index] for index in database], store.rows(database)),
         (names, load(store.path, "auto").describe(boxes)),
     ]

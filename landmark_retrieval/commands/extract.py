@@ -11,7 +11,7 @@ from landmark_retrieval import distributed, progress
 from landmark_retrieval.config import Config, Runtime, recipe
 from landmark_retrieval.config.recipe import LABEL_FREE
 from landmark_retrieval.errors import UserError, some
-from landmark_retrieval.files import PathLike, require_ours
+from landmark_retrieval.files import STORE_MANIFEST, PathLike, require_ours
 
 if TYPE_CHECKING:
     from landmark_retrieval.model.describing import Describer
@@ -70,11 +70,11 @@ def extract(
         prune: Go on even if much of the store would be dropped.
     """
     from landmark_retrieval.descriptors.sources import find_photos
-    from landmark_retrieval.descriptors.store import MANIFEST, Manifest
+    from landmark_retrieval.descriptors.store import Manifest
     from landmark_retrieval.descriptors.updating import has_begun, update_store
 
     out = Path(out)
-    require_ours(out, MANIFEST, "store")
+    require_ours(out, STORE_MANIFEST, "store")
     manifest = Manifest.read(out) if has_begun(out) else None
     distributed.barrier()  # all have looked at the store before the first one changes it
     root, names = find_photos(photos, root, Path(manifest.root) if manifest else None)

@@ -10,7 +10,7 @@ from landmark_retrieval import distributed
 from landmark_retrieval.config import Config, Runtime, recipe
 from landmark_retrieval.data.listing import list_photos
 from landmark_retrieval.errors import UserError
-from landmark_retrieval.files import PathLike, require_ours
+from landmark_retrieval.files import MODEL_MANIFEST, PathLike, require_ours
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,12 @@ def init(
         raise UserError(f"There are no photos in {root}.")
     settings = {key: value for key, value in asdict(config).items() if key in _SECTIONS}
     job = hashlib.sha256(ascii((settings, names)).encode()).hexdigest()
-    if (out / folder.MANIFEST).exists():
+    if (out / MODEL_MANIFEST).exists():
         existing = folder.load(out)
         if existing.history.get("job") != job:
             raise UserError(f"{out} already holds another model. Choose a new --out, or delete that one.")
         return Initialised(out, existing.dim)
-    require_ours(out, folder.MANIFEST, "model", leftovers=folder.WEIGHTS)
+    require_ours(out, MODEL_MANIFEST, "model", leftovers=folder.WEIGHTS)
     sample = fitting.sample_photos(len(names), lambda index: root / names[index], config)
     model = fitting.initialise(sample, config, runtime)
     model.history["job"] = job

@@ -59,7 +59,8 @@ def search(
 
     Args:
         store: A store made by extract.
-        photos: The queries: photos, or folders of them. One that is itself in the store finds itself first.
+        photos: The queries: photos, folders, or .txt files with one path a line. A query that is itself in the
+            store finds itself first.
         top: How many results to give for each query.
         box: Look only at this part of the one query: x1 y1 x2 y2, in pixels of the photo as a viewer shows it.
         rerank: Re-order the best results with this method.
@@ -89,7 +90,7 @@ def search(
     searcher = Searcher(opened, Describer(load(store), runtime), _photo_root(opened, root, needs_photos))
     answers = searcher.answer(queries, top, rerank, exact)
     if report is not None:
-        matches.write_matches(Path(report), searcher, answers)
+        matches.write_matches(Path(report), searcher, answers, rerank)
     results = [
         [Match(opened.names[row], float(score)) for row, score in zip(answer.rows, answer.scores, strict=True)]
         for answer in answers

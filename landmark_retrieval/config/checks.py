@@ -18,6 +18,7 @@ def check_fields(section: Any, prefix: str, **minimums: float) -> None:
         name, value = field.name, getattr(section, field.name)
         if isinstance(value, list):
             object.__setattr__(section, name, value := tuple(value))
+        require(value is not None or field.default is None, f"{prefix}{name} has no value. Give one, or leave it out.")
         if get_origin(field.type) is Literal:
             choices = get_args(field.type)
             require(value in choices, f"{prefix}{name} must be one of {choices}, not {value!r}.")

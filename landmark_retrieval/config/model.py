@@ -5,6 +5,8 @@ from typing import Literal
 
 from landmark_retrieval.config.checks import check_fields, require
 
+_LARGEST_SIZE = 16_384
+
 
 @dataclass(frozen=True)
 class ModelConfig:
@@ -48,6 +50,7 @@ class ImageConfig:
 
     def __post_init__(self) -> None:
         check_fields(self, "image.", sizes=16)
+        require(max(self.sizes) <= _LARGEST_SIZE, f"image.sizes must be {_LARGEST_SIZE:,} or less, not {self.sizes}.")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A whole recipe, and reading one from YAML."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ class Config:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        require(0 <= self.seed < 2**31, f"seed must be from 0 to 2**31 - 1, not {self.seed}.")
+        require(self.seed is not None and 0 <= self.seed < 2**31, f"seed must be from 0 to 2**31 - 1, not {self.seed}.")
 
 
 def recipe_names() -> list[str]:
@@ -52,8 +52,12 @@ def recipe(source: Config | PathLike = "paper", changes: Mapping[str, Any] | Non
     try:
         base = parser.parse_object(asdict(source) if isinstance(source, Config) else _read(source))
         return Config(**parser.instantiate(parser.parse_object(dict(changes or {}), namespace=base)))
-    except ArgumentError as error:
-        raise UserError(f"Bad setting{'' if changes else f' in {source}'}: {error}") from error
+    except (ArgumentError, RecursionError) as error:  # a YAML anchor can hold itself
+        raise UserError(f"Bad setting{'' if changes else f' in {source}'}: {_plainly(error)}") from error
+
+
+def _plainly(error: Exception) -> str:
+    return " ".join(str(error).replace("Parser key ", "").replace("tuple[int, ...]", "a list, such as [2, 3]").split())
 
 
 def _read(source: PathLike) -> dict[str, Any]:
@@ -67,6 +71,9 @@ def _read(source: PathLike) -> dict[str, Any]:
         raise UserError(f"{path} is not valid YAML: {error}") from error
     require(isinstance(settings, dict), f"{path} must hold sections such as `train:`, with their settings.")
     _refuse_repeats(yaml.compose(text, yaml.SafeLoader), path)
+    for section in (each.name for each in fields(Config) if is_dataclass(each.type)):
+        settings[section] = settings.get(section) or {}  # all its lines may be commented out
+        require(isinstance(settings[section], dict), f"In {path}, `{section}:` must hold settings, as `name: value`.")
     return settings
 
 

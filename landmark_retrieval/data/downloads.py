@@ -63,13 +63,7 @@ class _Job:
         stop: Event,
         advance: Callable[[float], object],
     ) -> None:
-        self.source, self.directory, self.keep, self.stop, self.advance = (
-            source,
-            directory,
-            keep,
-            stop,
-            advance,
-        )
+        self.source, self.directory, self.keep, self.stop, self.advance = source, directory, keep, stop, advance
         self.place = directory / source.name  # of a plain file, or of an archive fetched by hand
         self.work = directory / WORK / source.name
         self.receipt = self.work / "receipt.json"
@@ -92,7 +86,7 @@ class _Job:
             (self.work / "fetched").unlink(missing_ok=True)
             raise UserError(
                 f"{self.source.url} {error}. "
-                f"Try again, give --mirror, or fetch a copy by hand and put it at {self.place}."
+                f"Try again, try a different --mirror, or fetch a copy by hand and put it at {self.place}."
             ) from error
         finally:
             self._show(1)

@@ -1,6 +1,7 @@
 """From a photo as people have it to the pixels that a model is shown."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -56,6 +57,13 @@ class BadPhoto(UserError):
         name = source if isinstance(source, str | Path) else f"the {type(source).__name__} given"
         super().__init__(f"Cannot read {name}: {reason}.")
         self.reason = reason
+
+
+def listed(photos: PhotoLike | Iterable[PhotoLike]) -> list[PhotoLike]:
+    """One photo or several, as a list. An array or tensor with four axes is several."""
+    given: Any = photos
+    is_one = getattr(given, "ndim", 0) != 4 and (isinstance(given, Source) or not isinstance(given, Iterable))
+    return [given] if is_one else list(given)
 
 
 def read_views(photo: PhotoLike, config: ImageConfig, stride: int = 1, smallest: int = 1) -> Views:

@@ -9,8 +9,8 @@ import numpy as np
 
 from landmark_retrieval.descriptors.catalogue import Catalogue, write_catalogue
 from landmark_retrieval.descriptors.shards import new_name, row_count
-from landmark_retrieval.descriptors.store import DATA, MANIFEST, Store
-from landmark_retrieval.files import PARTIAL
+from landmark_retrieval.descriptors.store import DATA, Store
+from landmark_retrieval.files import PARTIAL, STORE_MANIFEST, STORE_MODEL
 
 _MOST_SHARDS = 64  # a reader holds a file open for each
 _LEAST_LIVE = 0.75
@@ -36,7 +36,7 @@ def commit(store: Store, catalogue: Catalogue, root: Path) -> None:
 def sweep(store: Path, needed: set[str | None]) -> None:
     """Delete our data files other than the `needed`. Readers keep those that they have mapped."""
     patterns = f"{DATA}/*.journal", f"{DATA}/*.f32", f"{DATA}/*.npz", f"{DATA}/.*{PARTIAL}"
-    for pattern in (*patterns, f"model/.*{PARTIAL}", f".{MANIFEST}.*{PARTIAL}"):
+    for pattern in (*patterns, f"{STORE_MODEL}/.*{PARTIAL}", f".{STORE_MANIFEST}.*{PARTIAL}"):
         for path in list(store.glob(pattern)):
             if path.name not in needed:
                 with suppress(PermissionError):  # Windows, while a reader has it: the next run tries again

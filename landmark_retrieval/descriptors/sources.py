@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from landmark_retrieval.data.listing import SUFFIXES, list_photos
+from landmark_retrieval.data.listing import SUFFIXES, list_photos, read_list
 from landmark_retrieval.errors import UserError, some
-from landmark_retrieval.files import PathLike, read_lines
+from landmark_retrieval.files import PathLike
 
 
 def find_photos(
@@ -26,7 +26,7 @@ def find_photos(
         return given[0], list_photos(given[0])
     if len(given) == 1 and not given[0].is_dir() and not given[0].name.lower().endswith(SUFFIXES):
         base = Path(root or given[0].parent)
-        paths, guesses = _read_list(given[0], base), [last_root, base]
+        paths, guesses = read_list(given[0], base, ", or from --root"), [last_root, base]
     else:
         paths, guesses = [path for each in given for path in _expand(each)], [last_root]
     if not paths:
@@ -42,18 +42,3 @@ def find_photos(
 def _expand(path: Path) -> list[str]:
     absolute = os.path.abspath(path)  # noqa: PTH100
     return [f"{absolute}{os.sep}{name}" for name in list_photos(path)] if path.is_dir() else [absolute]
-
-
-def _read_list(path: Path, base: Path) -> list[str]:
-    """One path a line, absolute or below `base`, as any system writes it, quoted or not."""
-    lines = (line.strip('"').replace("\\", "/") for line in read_lines(path) if not line.startswith("#"))
-    folder = os.path.abspath(base)  # noqa: PTH100
-    paths = [os.path.normpath(os.path.join(folder, line)) for line in lines]  # noqa: PTH118
-    if any("\0" in line for line in paths):
-        raise UserError(f"{path} is neither a photo nor a UTF-8 list of paths.")
-    if paths and not any(map(os.path.exists, paths)):
-        raise UserError(
-            f"None of the files that {path} lists exists (the first is {paths[0]}). It must hold one path a "
-            "line; --root says where relative ones start."
-        )
-    return paths

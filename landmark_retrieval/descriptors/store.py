@@ -3,19 +3,28 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 
 from landmark_retrieval.descriptors.catalogue import Catalogue, read_catalogue
 from landmark_retrieval.errors import UserError
-from landmark_retrieval.files import PathLike, read_manifest, write_manifest
+from landmark_retrieval.files import (
+    MODEL_MANIFEST,
+    STORE_MANIFEST,
+    STORE_MODEL,
+    PathLike,
+    read_manifest,
+    write_manifest,
+)
+from landmark_retrieval.typed import typed
 
-MANIFEST = "store.json"
-DATA, MODEL = "data", "model"
+DATA = "data"
 _VERSION = 1
+_LENGTH_ERROR = 0.02
 
 
 @dataclass(frozen=True)
@@ -31,17 +40,19 @@ class Manifest:
     shards: tuple[str, ...] = ()
 
     def write(self, store: Path) -> None:
-        write_manifest(store / MANIFEST, "store", _VERSION, asdict(self))
+        write_manifest(store / STORE_MANIFEST, "store", _VERSION, asdict(self))
 
     @classmethod
     def read(cls, store: Path) -> "Manifest":
-        content = read_manifest(store / MANIFEST, "store", _VERSION)
+        content = read_manifest(store / STORE_MANIFEST, "store", _VERSION)
         try:
-            manifest = cls(**{field.name: content[field.name] for field in fields(cls)})
-        except KeyError as error:
-            raise _damaged(store, f"{MANIFEST} has no {error}") from error
+            manifest = typed(cls, content)
+        except ValueError as error:
+            raise _damaged(store, f"in {STORE_MANIFEST}, {error}") from error
+        if manifest.dim < 1:
+            raise _damaged(store, f"in {STORE_MANIFEST}, dim cannot be {manifest.dim}")
         if manifest.model not in (None, model_digest(store)):
-            raise _damaged(store, f"{MODEL}/ is not the model that made its descriptors")
+            raise _damaged(store, f"{STORE_MODEL}/ is not the model that made its descriptors")
         return manifest
 
 
@@ -59,12 +70,12 @@ class Store:
     def __init__(self, path: Path, manifest: Manifest) -> None:
         self.path, self.manifest = path, manifest
         self.root, self.as_stored = Path(manifest.root), manifest.as_stored
-        self.catalogue = Catalogue()
+        self.catalogue, self._is_checked = Catalogue(), False
         try:
             if manifest.catalogue is not None:
                 self.catalogue = read_catalogue(path / DATA / manifest.catalogue, list(manifest.shards))
             self.descriptors = self.catalogue.rows(path / DATA, manifest.dim)
-        except (FileNotFoundError, BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
+        except (FileNotFoundError, IsADirectoryError, BadZipFile, EOFError, KeyError, ValueError) as error:
             raise _damaged(path, error) from error
         self.names, self.sizes = self.catalogue.names, self.catalogue.records["size"]
 
@@ -79,9 +90,22 @@ class Store:
         """The precisions in which its photos were described."""
         return [value.decode() for value in np.unique(self.catalogue.records["precision"])]
 
-    def blocks(self) -> Iterator[np.ndarray]:
-        """The descriptors in order, as (n, D) arrays, in bounded memory."""
-        return self.descriptors.blocks()
+    def blocks(self, keep_mapped: bool = False) -> Iterator[np.ndarray]:
+        """The descriptors in order, as `Rows.blocks` gives them. The first whole pass checks them."""
+        for block in self.descriptors.blocks(keep_mapped):
+            yield block if self._is_checked else self._checked(block)
+        self._is_checked = True
+
+    def rows(self, index: Any) -> np.ndarray:
+        """Some descriptors, checked."""
+        return self._checked(self.descriptors[index])
+
+    def _checked(self, rows: np.ndarray) -> np.ndarray:
+        """What a disk or a copy has zeroed or overwritten has lost its unit length."""
+        with np.errstate(all="ignore"):
+            if not (np.abs(np.vecdot(rows, rows) - 1) < _LENGTH_ERROR).all():
+                raise _damaged(self.path, f"some descriptors in {DATA}/ are overwritten")
+        return rows
 
 
 def open_store(path: PathLike) -> Store:
@@ -103,7 +127,7 @@ def open_store(path: PathLike) -> Store:
 def model_digest(store: Path) -> str:
     """A hash of the weights' checksum and the settings in the store's `model.json`; empty if that is unreadable."""
     try:
-        description = json.loads((store / MODEL / "model.json").read_bytes())
+        description = json.loads((store / STORE_MODEL / MODEL_MANIFEST).read_bytes())
         deciding = json.dumps([description[key] for key in ("sha256", "model", "image")], sort_keys=True)
     except (OSError, ValueError, KeyError, TypeError):
         return ""

@@ -1,13 +1,12 @@
 """Bringing a store in line with its photos. torch is imported only if there is a model to run or compare."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from landmark_retrieval import distributed
 from landmark_retrieval.config import Runtime
@@ -16,15 +15,13 @@ from landmark_retrieval.descriptors import planning
 from landmark_retrieval.descriptors.catalogue import checksum, stamp
 from landmark_retrieval.descriptors.committing import commit, sweep
 from landmark_retrieval.descriptors.journal import Entry, read_journals, write_shard
-from landmark_retrieval.descriptors.store import DATA, MANIFEST, Manifest, Store, model_digest
+from landmark_retrieval.descriptors.store import DATA, Manifest, Store, model_digest
 from landmark_retrieval.errors import UserError, some
-from landmark_retrieval.files import PathLike, require_ours
+from landmark_retrieval.files import STORE_MANIFEST, STORE_MODEL, PathLike, locked, require_ours
 
 if TYPE_CHECKING:
     from landmark_retrieval.model.describing import Describer
     from landmark_retrieval.model.network import Model
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -64,23 +61,24 @@ def update_store(
             listed = list(dict.fromkeys(sorted(names)))
             if not listed:
                 raise UserError(f"There are no photos in {root}.")
-            stack.enter_context(_locked(path))
+            require_ours(path, STORE_MANIFEST, "store")
+            stack.enter_context(locked(path, f"Another process is writing the store {path}. Run again after it."))
             writer = _Writer(_open_or_create(path, root, model, as_stored), root, listed, prune)
             return writer.plan.names, writer.plan.stamps
 
-        todo, stamps = _on_first(begin)
+        todo, stamps = distributed.on_first(begin)
         skipped: dict[str, str] = {}
         if mine := distributed.share(range(len(todo))):
             part = slice(mine[0], mine[-1] + 1)
             ready = _load(path, describer) if isinstance(describer, Runtime) else describer
             write_shard(path / DATA, _describe(ready, root, todo[part], stamps[part], as_stored, skipped))
         skipped = {name: reason for each in distributed.gather(skipped) for name, reason in each.items()}
-        return _on_first(lambda: writer.finish(skipped))
+        return distributed.on_first(lambda: writer.finish(skipped))
 
 
 def has_begun(path: Path) -> bool:
     """Whether `path` is a store that holds descriptors, if only from a killed run, and so is tied to its model."""
-    if not (path / MANIFEST).is_file():
+    if not (path / STORE_MANIFEST).is_file():
         return False
     return Manifest.read(path).catalogue is not None or any(read_journals(path / DATA, []))
 
@@ -110,37 +108,10 @@ class _Writer:
         return Update(len(plan.names) - len(unreadable), unchanged, dropped, skipped)
 
     def _dropped(self, *remaining: list[str]) -> int:
-        lost = planning.absent(self.store.names, *remaining)
+        lost = planning.absent(self.store.names, self.plan.renamed, *remaining)
         if not self.prune:
-            planning.refuse_loss(self.store, self.root, lost)
+            planning.refuse_loss(self.store, self.root, lost, self.plan.renamed)
         return len(lost)
-
-
-def _on_first(work: Callable[[], T]) -> T:
-    """Run `work` in the first process, and give every process its result or its refusal."""
-    outcome: Any = None
-    if distributed.is_first():
-        try:
-            outcome = work()
-        except (UserError, OSError) as error:
-            outcome = error
-    outcome = distributed.gather(outcome)[0]
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome
-
-
-@contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """The system holds the lock, so a killed writer leaves none behind."""
-    require_ours(path, MANIFEST, "store")
-    path.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(path / ".lock").acquire(blocking=False)
-    except Timeout as error:
-        raise UserError(f"Another process is writing the store {path}. Run again once it is done.") from error
-    with held:
-        yield
 
 
 def _open_or_create(path: Path, root: Path, model: "Model | None", as_stored: bool) -> Store:
@@ -154,7 +125,7 @@ def _open_or_create(path: Path, root: Path, model: "Model | None", as_stored: bo
 
         if is_new:
             manifest.write(path)
-            folder.save(model, path / folder.STORE_MODEL)
+            folder.write(model, path / STORE_MODEL)
             manifest = replace(manifest, model=model_digest(path))
             manifest.write(path)
         elif folder.load(path).fingerprint() != model.fingerprint():

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from landmark_retrieval.data.listing import list_photos
-from landmark_retrieval.descriptors.store import MANIFEST, Store
+from landmark_retrieval.descriptors.store import Store
 from landmark_retrieval.errors import UserError, some
 from landmark_retrieval.evaluation.benchmark import Benchmark
 from landmark_retrieval.evaluation.given import read_given
 from landmark_retrieval.evaluation.protocols import PROTOCOLS
 from landmark_retrieval.evaluation.searching import Part
+from landmark_retrieval.files import STORE_MANIFEST
 
 if TYPE_CHECKING:
     from landmark_retrieval.evaluation.kept import Keeper
@@ -26,7 +27,7 @@ def open_distractors(path: Path, benchmark: Benchmark, keeper: "Keeper | None") 
     In a ranking, distractors go by absolute paths, which none of the benchmark's names is.
     """
     root = path.resolve()
-    if path.is_dir() and not (path / MANIFEST).exists():
+    if path.is_dir() and not (path / STORE_MANIFEST).exists():
         if keeper is None:
             raise UserError(f"{path} is not a store. Distractor photos need --model, or a store as --descriptors.")
         if not (names := list_photos(path)):

@@ -6,8 +6,6 @@ the positives that its ranking reached, and `positives`, how many it has, reache
 
 import numpy as np
 
-_SCORES_AT_ONCE = 2**24
-
 
 def average_precision(ranks: np.ndarray, positives: int) -> float:
     """The mean, over the positives, of the precision at each."""
@@ -55,22 +53,3 @@ def places(scores: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     for tied in np.flatnonzero(up_to - below > 1):
         ahead[tied] += np.count_nonzero(scores[: chosen[tied]] == values[tied])
     return ahead
-
-
-def leave_one_out_map(descriptors: np.ndarray, labels: np.ndarray) -> float:
-    """mAP, from 0 to 100, with each of the (N, D) unit `descriptors` as a query against the rest.
-
-    It is the figure that `evaluate folder` gives. A photo alone in its class is ranked, but is no query.
-    The result is NaN if no class has two photos, or if a descriptor is not finite.
-    """
-    descriptors, labels = np.asarray(descriptors, np.float32), np.asarray(labels)
-    if not np.isfinite(descriptors).all():
-        return float("nan")
-    precisions, step = [], max(1, _SCORES_AT_ONCE // max(1, len(labels)))
-    for start in range(0, len(labels), step):
-        for query, scores in enumerate(descriptors[start : start + step] @ descriptors.T, start):
-            scores[query] = -np.inf
-            positives = np.flatnonzero(labels == labels[query])
-            if len(positives := positives[positives != query]):
-                precisions.append(average_precision(np.sort(places(scores, positives)), len(positives)))
-    return 100 * float(np.mean(precisions)) if precisions else float("nan")

@@ -10,6 +10,7 @@ from typing import Any
 
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import read_manifest, read_text, write_text
+from landmark_retrieval.typed import typed
 
 _KIND, _VERSION = "result", 1
 _COLUMNS = ["benchmark", "query", "landmark", "setting", "positives", "ap"]
@@ -104,20 +105,18 @@ def read_json(path: Path) -> list[Result]:
     content = read_manifest(path, _KIND, _VERSION)
     try:
         return [_result(each) for each in (content, *content["others"])]
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"The result {path} is damaged ({error!r}). Evaluate again.") from error
 
 
-def _result(content: dict[str, Any]) -> Result:
-    values = {name: content[name] for name in Result.__annotations__}
-    values["settings"] = {name: Score(**score) for name, score in content["settings"].items()}
-    values["per_query"] = [QueryScore(**score) for score in content["per_query"]]
-    values["fingerprints"] = dict(content["fingerprints"])
-    if not all(0 <= score.ap <= 100 + 1e-9 for score in values["per_query"]):
+def _result(content: Any) -> Result:
+    result: Result = typed(Result, content)
+    if not all(0 <= score.ap <= 100 + 1e-9 for score in result.per_query):
         raise ValueError("an AP is out of range")
-    if content["headline"] not in {score.setting for score in values["per_query"]}:
-        raise ValueError("it has no queries")
-    return Result(**values)
+    scored = {score.setting for score in result.per_query}
+    if scored != result.settings.keys() or result.headline not in scored:
+        raise ValueError("its queries do not fit its settings")
+    return result
 
 
 def write_csv(path: Path, results: Sequence[Result]) -> None:

@@ -10,21 +10,36 @@ import torch
 
 from landmark_retrieval.config import ImageConfig, ModelConfig
 from landmark_retrieval.errors import UserError
-from landmark_retrieval.files import PathLike, read_manifest, write_manifest, written_aside
+from landmark_retrieval.files import (
+    MODEL_MANIFEST,
+    RUN_MANIFEST,
+    STORE_MANIFEST,
+    STORE_MODEL,
+    PathLike,
+    read_manifest,
+    write_manifest,
+    written_aside,
+)
 from landmark_retrieval.model.devices import find_device
 from landmark_retrieval.model.network import Model
 from landmark_retrieval.model.whitening import Whitening
+from landmark_retrieval.typed import typed
 
-MANIFEST = "model.json"
 WEIGHTS = f"weights-{'?' * 12}.safetensors"
-STORE_MODEL = "model"  # the sub-folder in which a store carries its model
 _VERSION = 1
 
 
 def save(model: Model, folder: PathLike) -> None:
     """Write `model` to `folder`, replacing any model there. A kill leaves the old one or the new one, whole."""
-    folder = Path(folder)
-    if (folder / MANIFEST).exists():
+    place = Path(folder).resolve()
+    if any((home / STORE_MANIFEST).exists() for home in (place, place.parent) if place in (home, home / STORE_MODEL)):
+        raise UserError(f"{folder} belongs to a store, whose descriptors need their own model. Choose another folder.")
+    write(model, Path(folder))
+
+
+def write(model: Model, folder: Path) -> None:
+    """As `save`, for a new store's own model too."""
+    if (folder / MODEL_MANIFEST).exists():
         read_description(folder)  # other tools use this name too
     tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
     content = safetensors.torch.save(tensors)
@@ -32,15 +47,15 @@ def save(model: Model, folder: PathLike) -> None:
     weights = _weights_file(folder, checksum)
     with written_aside(weights) as aside:
         aside.write_bytes(content)
-    described = {"model": asdict(model.config), "image": asdict(model.image), "dim": model.dim}
-    write_manifest(folder / MANIFEST, "model", _VERSION, {**described, "sha256": checksum, "history": model.history})
+    described = {"model": asdict(model.config), "image": asdict(model.image), "dim": model.dim, "sha256": checksum}
+    write_manifest(folder / MODEL_MANIFEST, "model", _VERSION, {**described, "history": model.history})
     for stale in set(folder.glob(WEIGHTS)) - {weights}:
         stale.unlink()
 
 
 def read_description(folder: Path) -> dict[str, Any]:
     """The content of a model folder's `model.json`."""
-    return read_manifest(folder / MANIFEST, "model", _VERSION)
+    return read_manifest(folder / MODEL_MANIFEST, "model", _VERSION)
 
 
 def load(source: PathLike, device: str = "cpu") -> Model:
@@ -48,9 +63,9 @@ def load(source: PathLike, device: str = "cpu") -> Model:
     folder = Path(source)
     if not folder.is_dir():
         raise UserError(f"There is no model or store at {folder}. `init` and `train` make a model.")
-    if not (folder / MANIFEST).exists() and (folder / STORE_MODEL / MANIFEST).exists():
+    if (folder / STORE_MANIFEST).exists():
         folder /= STORE_MODEL
-    if not (folder / MANIFEST).exists() and (folder / "run.json").exists():
+    if not (folder / MODEL_MANIFEST).exists() and (folder / RUN_MANIFEST).exists():
         raise UserError(f"The training run in {folder} has not finished. Run its `train` command again.")
     manifest = read_description(folder)
     try:
@@ -59,13 +74,13 @@ def load(source: PathLike, device: str = "cpu") -> Model:
             raise ValueError("its weights fail their checksum")
         tensors = safetensors.torch.load(content)
         with torch.random.fork_rng(devices=[]):
-            model = Model(ModelConfig(**manifest["model"]), ImageConfig(**manifest["image"]))
+            model = Model(typed(ModelConfig, manifest["model"]), typed(ImageConfig, manifest["image"]))
         if "whitening.mean" in tensors:
             model.whitening = Whitening(tensors["whitening.mean"], tensors["whitening.projection"])
         model.load_state_dict(tensors)
-        model.history = manifest["history"]
-    except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise UserError(f"The model {folder} is damaged: {error}. Restore it from a copy.") from error
+        model.history = typed(dict, manifest["history"], "history")
+    except (UserError, OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise UserError(f"The model {folder} is damaged: {str(error).rstrip('.')}. Restore it from a copy.") from error
     return model.eval().to(find_device(device))
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from landmark_retrieval.config import ImageConfig, ModelConfig, Precision, Runtime
-from landmark_retrieval.data.photos import PhotoLike, Source, Views, read_views
+from landmark_retrieval.data.photos import PhotoLike, Views, listed, read_views
 from landmark_retrieval.model.backbones import create_backbone
 from landmark_retrieval.model.describing import Describer
 from landmark_retrieval.model.heads import create_head
@@ -62,10 +62,7 @@ class Model(nn.Module):
 
     def describe(self, photos: PhotoLike | Iterable[PhotoLike], precision: Precision = "auto") -> np.ndarray:
         """(N, dim) float32 descriptors of paths, Pillow images, arrays or tensors, on the model's device."""
-        is_batch = isinstance(photos, np.ndarray | Tensor) and photos.ndim == 4
-        is_one = not is_batch and (isinstance(photos, Source) or not isinstance(photos, Iterable))
-        listed: list[Any] = [photos] if is_one else list(photos)  # type: ignore[arg-type]
-        return Describer(self, Runtime(device=str(self.device), precision=precision)).describe(listed)
+        return Describer(self, Runtime(device=str(self.device), precision=precision)).describe(listed(photos))
 
     def fingerprint(self) -> str:
         """A hash of all that decides the descriptors: architecture, preprocessing and weights."""

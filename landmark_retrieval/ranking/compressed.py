@@ -18,6 +18,7 @@ from landmark_retrieval.descriptors.store import Store
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import read_manifest, write_manifest, written_aside
 from landmark_retrieval.ranking.exact import top_k
+from landmark_retrieval.typed import typed
 
 Search = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 """From (Q, D) queries and k to their scores and indices, as `top_k` gives them."""
@@ -55,7 +56,7 @@ class CompressedIndex:
         short = (proposed >= 0).sum(axis=1) < k
         for at in np.flatnonzero(~short):
             rows = proposed[at][proposed[at] >= 0]
-            exact = self.store.descriptors[rows] @ queries[at]
+            exact = self.store.rows(rows) @ queries[at]
             order = np.argsort(-exact, kind="stable")[:k]
             scores[at], indices[at] = exact[order], rows[order]
         if short.any():
@@ -68,7 +69,7 @@ def searcher(store: Store, exact: bool = False) -> Search:
     index = None if exact else read_index(store)
     if index is None and not exact and any((store.path / _FOLDER).glob("*.json")):
         progress.say("The store has changed since it was indexed, so the search is exact. Run `index` again.")
-    return index.search if index else lambda queries, k: top_k(queries, store.descriptors.blocks(keep_mapped=True), k)
+    return index.search if index else lambda queries, k: top_k(queries, store.blocks(keep_mapped=True), k)
 
 
 def index_file(store: Store) -> Path:
@@ -84,10 +85,13 @@ def read_index(store: Store) -> CompressedIndex | None:
 
     try:
         settings = read_manifest(path.with_suffix(".json"), "search index", _VERSION)
+        probes, candidates = (typed(int, settings[name]) for name in ("probes", "candidates"))
+        if probes < 1 or candidates < _TUNING_K:
+            raise ValueError("it would find nothing")
         with path.open("rb") as file:
             lists = faiss.read_index(faiss.PyCallbackIOReader(file.read))  # type: ignore[attr-defined]
-        return CompressedIndex(store, lists, settings["probes"], settings["candidates"], settings["recall"])
-    except (UserError, OSError, RuntimeError, KeyError, MemoryError) as error:
+        return CompressedIndex(store, lists, probes, candidates, settings["recall"])
+    except (UserError, OSError, RuntimeError, KeyError, ValueError, MemoryError) as error:
         raise UserError(
             f"The index {path} is damaged, or from a newer release. Run `index` again, or pass --exact."
         ) from error
@@ -131,7 +135,7 @@ def _train(store: Store, rng: np.random.Generator) -> Any:
 
     def sample(size: int) -> np.ndarray:
         rows = _sample(store, size, rng)
-        parts = (store.descriptors[rows[at : at + 512]] for at in range(0, len(rows), 512))
+        parts = (store.rows(rows[at : at + 512]) for at in range(0, len(rows), 512))
         return np.vstack([part if projection is None else part @ projection.T for part in parts])
 
     kmeans = faiss.Kmeans(dim, count, niter=1, spherical=True, min_points_per_centroid=1)
@@ -158,7 +162,7 @@ def _projection(store: Store, rng: np.random.Generator) -> np.ndarray | None:
     dim = store.manifest.dim
     if dim <= _LONGEST:
         return np.eye(dim + 1, dim, dtype=np.float32) if dim % 2 else None
-    sample = store.descriptors[_sample(store, 2 * _PROJECTED, rng)]
+    sample = store.rows(_sample(store, 2 * _PROJECTED, rng))
     values, vectors = np.linalg.eigh(sample @ sample.T)
     directions = (vectors / np.sqrt(values.clip(min=1e-4)))[:, -_PROJECTED:].T @ sample
     return np.pad(directions, ((0, len(directions) % 2), (0, 0)))

@@ -9,8 +9,8 @@ import numpy as np
 
 from landmark_retrieval import progress
 from landmark_retrieval.config import Rerank
-from landmark_retrieval.data.listing import list_photos
-from landmark_retrieval.data.photos import BadPhoto, Box, Photo, Source
+from landmark_retrieval.data.listing import list_photos, read_list
+from landmark_retrieval.data.photos import BadPhoto, Box, Photo, listed
 from landmark_retrieval.descriptors.store import Store
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.model.describing import Describer
@@ -36,16 +36,18 @@ class Answer(NamedTuple):
 
 
 def list_queries(photos: Any, box: Box | None, as_stored: bool) -> list[Query]:
-    """The queries in one or several photos, of any kind that `describe` takes, or folders."""
+    """The queries in one or several photos, of any kind that `describe` takes, or folders, or lists of paths."""
     queries = []
-    is_one = isinstance(photos, Source | Photo) and getattr(photos, "ndim", 0) != 4
-    for number, given in enumerate([photos] if is_one else photos):
+    for number, given in enumerate(listed(photos)):
         photo = given if isinstance(given, Photo) else Photo(given, as_stored=as_stored)
         if not isinstance(photo.source, str | Path):
             queries.append(Query(f"query {number}", photo))
         elif Path(photo.source).is_dir():
             paths = (Path(photo.source, name) for name in list_photos(Path(photo.source)))
             queries += [Query(str(path), replace(photo, source=path), found=True) for path in paths]
+        elif Path(photo.source).suffix.lower() == ".txt":
+            lines = read_list(Path(photo.source), Path(photo.source).parent)
+            queries += [Query(line, replace(photo, source=line)) for line in lines]
         else:
             queries.append(Query(str(photo.source), photo))
     if box is None:

@@ -17,13 +17,13 @@ _MOST_QUERIES, _MOST_RESULTS, _EXPLAINED = 50, 100, 3
 _SIDE = 320
 
 
-def write_matches(path: Path, searcher: Searcher, answers: list[Answer]) -> None:
+def write_matches(path: Path, searcher: Searcher, answers: list[Answer], rerank: str | None) -> None:
     """Write a section for each of the first queries."""
     # Sky and the like add to every score. What explains a match is what it has over the store's typical photo.
     sample = searcher.store.descriptors[:: 1 + len(searcher.store) // 256]
     typical = sample.sum(axis=0) / (len(sample) + 1)  # never all of a lone photo
     sections = [_section(searcher, answer, typical) for answer in answers[:_MOST_QUERIES]]
-    write_page(path, "matches.html", sections=sections, store=searcher.store.path, total=len(answers))
+    write_page(path, "matches.html", sections=sections, store=searcher.store.path, total=len(answers), rerank=rerank)
 
 
 def _section(searcher: Searcher, answer: Answer, typical: np.ndarray) -> dict[str, Any]:

@@ -8,15 +8,21 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from landmark_retrieval import distributed
 from landmark_retrieval.config import Config
 from landmark_retrieval.errors import UserError, some
-from landmark_retrieval.files import PARTIAL, read_manifest, require_ours, write_manifest
-from landmark_retrieval.model.folder import MANIFEST, read_description
+from landmark_retrieval.files import (
+    MODEL_MANIFEST,
+    PARTIAL,
+    RUN_MANIFEST,
+    locked,
+    read_manifest,
+    require_ours,
+    write_manifest,
+)
+from landmark_retrieval.model.folder import read_description
 
-_MARKER, _KIND, _VERSION = "run.json", "training run", 1
+_KIND, _VERSION = "training run", 1
 # These decide memory, disk and time, but not the result.
 _FREE = "train.accumulate", "train.cache_gb", "train.checkpoint_seconds"
 
@@ -39,41 +45,35 @@ class RunFolder:
 
     def history(self) -> dict[str, Any] | None:
         """What the finished model records of its training; None before the end."""
-        return read_description(self.path)["history"].get("train") if (self.path / MANIFEST).exists() else None
+        return read_description(self.path)["history"].get("train") if (self.path / MODEL_MANIFEST).exists() else None
 
     @contextmanager
     def claimed(self, settings: dict[str, Any], inputs: dict[str, str | None]) -> Iterator[None]:
         """Hold the folder for the run with these settings and these fingerprints of its inputs."""
+
+        def claim() -> None:
+            self._require_ours()
+            refusal = f"Another run is training in {self.path}. Wait for it, or choose another --out."
+            stack.enter_context(locked(self.path, refusal))
+            self._adopt(settings, inputs)
+
         with ExitStack() as stack:
-            refusal = None
-            if distributed.is_first():
-                try:
-                    self._lock(stack)
-                    self._adopt(settings, inputs)
-                except UserError as error:
-                    refusal = str(error)
-            if refusal := distributed.gather(refusal)[0]:
-                raise UserError(refusal)
+            distributed.on_first(claim)
             yield
             distributed.barrier()
             if distributed.is_first() and self.history():
                 self.checkpoint.unlink(missing_ok=True)
                 shutil.rmtree(self.cache, ignore_errors=True)
 
-    def _lock(self, stack: ExitStack) -> None:
-        if (self.path / MANIFEST).exists() and not ((self.path / _MARKER).exists() and self.history()):
+    def _require_ours(self) -> None:
+        if (self.path / MODEL_MANIFEST).exists() and not ((self.path / RUN_MANIFEST).exists() and self.history()):
             raise UserError(
                 f"{self.path} already holds another model. Choose a new --out; --model starts from an existing one."
             )
-        require_ours(self.path, _MARKER, _KIND)
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            stack.enter_context(FileLock(self.path / ".lock", timeout=0))
-        except Timeout as error:
-            raise UserError(f"Another run is training in {self.path}. Wait for it, or choose another --out.") from error
+        require_ours(self.path, RUN_MANIFEST, _KIND)
 
     def _adopt(self, settings: dict[str, Any], inputs: dict[str, str | None]) -> None:
-        marker = self.path / _MARKER
+        marker = self.path / RUN_MANIFEST
         recorded = read_manifest(marker, _KIND, _VERSION) if marker.exists() else None
         if recorded and (self.checkpoint.exists() or self.history()):
             before = recorded.get("settings", {})

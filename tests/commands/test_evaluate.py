@@ -11,7 +11,6 @@ from PIL import Image
 from landmark_retrieval import Photo, UserError, cli, evaluate, export, extract, load, save
 from landmark_retrieval.config import ImageConfig, Runtime
 from landmark_retrieval.evaluation import running
-from landmark_retrieval.evaluation.metrics import leave_one_out_map
 from landmark_retrieval.model.describing import Describer
 from landmark_retrieval.model.whitening import Whitening
 
@@ -85,7 +84,7 @@ def test_holidays_rankings_give_inrias_figure_without_torch(shared_data):
 
 
 def test_a_folder_scores_the_models_descriptors_and_a_second_run_describes_only_changes(
-    photo_classes, tiny_model, tmp_path, described
+    photo_classes, tiny_model, tmp_path, described, leave_one_out_map
 ):
     root = shutil.copytree(photo_classes, tmp_path / "photos")
     model = load(tiny_model)

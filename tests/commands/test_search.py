@@ -38,6 +38,13 @@ def test_json_gives_each_query_its_nearest_and_a_stored_photo_finds_itself(store
         np.testing.assert_allclose([match["score"] for match in matches], np.sort(scores)[::-1][:5], atol=1e-5)
 
 
+def test_a_text_file_lists_queries_relative_to_itself(store, tmp_path, photo_classes):
+    shutil.copy(photo_classes / "class_2/0.jpg", tmp_path / "a b.jpg")
+    (tmp_path / "queries.txt").write_text(f"\ufeffa b.jpg\r\n\r\n{photo_classes / 'class_3/1.jpg'}\r\n")
+    found = search(store, tmp_path / "queries.txt", top=1)
+    assert [matches[0].name for matches in found.results] == ["class_2/0.jpg", "class_3/1.jpg"]
+
+
 def test_a_box_finds_the_photo_that_was_pasted_there(store, photo_classes):
     collage = Image.new("RGB", (300, 200), "grey")
     collage.paste(Image.open(photo_classes / "class_3/1.jpg"), (150, 40))

@@ -15,7 +15,6 @@ from training_jobs import CACHED_VGG, small_config, weights, write_classes
 from landmark_retrieval import Runtime, UserError, cli, load, recipe, train
 from landmark_retrieval.config import Config, recipe_names
 from landmark_retrieval.data.labelled import read_labelled
-from landmark_retrieval.evaluation.metrics import leave_one_out_map
 from landmark_retrieval.report import training as report
 from landmark_retrieval.training import loop
 from landmark_retrieval.training.journal import read_events
@@ -73,7 +72,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_training_improves_retrieval_among_its_classes(run, data, finished):
+def test_training_improves_retrieval_among_its_classes(run, data, finished, leave_one_out_map):
     changes = {"train.steps": 30, "train.augment": False, "validation.classes": 0, "train.backbone_rate": 1e-3}
     changes["mining.kind"] = "semi-hard"  # hard triplets collapse a random network
     photos, trained = read_labelled(data), run(changes, model=finished.model)
@@ -83,7 +82,7 @@ def test_training_improves_retrieval_among_its_classes(run, data, finished):
     assert load(trained.model).history["train"]["earlier"]["steps"] == 6
 
 
-def test_validation_scores_the_kept_model_on_classes_that_no_pool_draws(finished, data):
+def test_validation_scores_the_kept_model_on_classes_that_no_pool_draws(finished, data, leave_one_out_map):
     model = load(finished.model)
     held_out = model.history["train"]["held_out"]
     paths = [path for name in held_out for path in sorted((data / name).iterdir())]

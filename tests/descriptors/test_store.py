@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from landmark_retrieval import UserError, open_store
+from landmark_retrieval import UserError, export, index, open_store, save, search
 from landmark_retrieval.data.listing import list_photos
 from landmark_retrieval.descriptors import shards
 from landmark_retrieval.descriptors.store import Manifest
@@ -46,8 +46,8 @@ def test_rows_index_like_the_array_that_they_stand_for(tmp_path_factory, chosen,
     rows, expected = shards.Rows([folder / "0", folder / "1"], 3, *np.divmod(chosen, 30)), values[chosen]
     part, some = data.draw(st.slices(len(chosen))), data.draw(st.lists(st.integers(-len(chosen), len(chosen) - 1)))
     indices = [part, slice(part.start, part.stop), np.array(some, int), -1, (part, 1), (0, 2), expected[:, 0] > 50]
-    for index in [*indices, np.zeros((2, 2), int)]:
-        np.testing.assert_array_equal(rows[index], expected[index], strict=True)
+    for chosen_rows in [*indices, np.zeros((2, 2), int)]:
+        np.testing.assert_array_equal(rows[chosen_rows], expected[chosen_rows], strict=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shards, "_BLOCK_BYTES", 20 * 12)
         blocks = list(rows.blocks())
@@ -72,6 +72,28 @@ def test_a_file_cut_short_is_named_as_damage(path, pattern, fraction):
     file.write_bytes(file.read_bytes()[: int(file.stat().st_size * fraction)])
     with pytest.raises(UserError, match="damaged"):
         open_store(path)
+
+
+@pytest.mark.parametrize("content", [b"\0", b"\xff", b"text"])
+def test_overwritten_descriptors_are_named_as_damage(path, photos, tmp_path, content):
+    (file,) = path.glob("data/*.f32")
+    with file.open("r+b") as shard:
+        shard.seek(2048)
+        shard.write((content * 512)[:512])
+    for use in (
+        lambda: search(path, photos / "class_0/0.jpg"),
+        lambda: index(path),
+        lambda: export(path, format="npy", out=tmp_path / "a.npy"),
+    ):
+        with pytest.raises(UserError, match="damaged"):
+            use()
+    assert not (tmp_path / "a.npy").exists()
+
+
+@pytest.mark.parametrize("inside", [".", "model"])
+def test_no_model_is_saved_over_that_of_a_store(path, describer, inside):
+    with pytest.raises(UserError, match="belongs to a store"):
+        save(describer.model, path / inside)
 
 
 def test_a_newer_format_is_named_as_such(path):

@@ -99,6 +99,38 @@ def test_a_copied_root_costs_no_describing_and_keeps_the_revision(update, path, 
     assert (open_store(path).root, open_store(path).manifest.revision) == (copied, revision)
 
 
+def test_renamed_photos_and_a_root_that_moves_up_cost_no_describing(update, path, photos, tmp_path, describer):
+    update()
+    (photos / "class_0").rename(photos / "zebra")
+    (photos / "class_1/0.jpg").rename(photos / "class_1/first.jpg")
+    assert update() == Update(0, 24, 0, {})
+    assert_holds(path, photos, describer)
+    shutil.copytree(photos, tmp_path / "all/old", copy_function=shutil.copyfile)
+    Image.new("RGB", (40, 30), "red").save(tmp_path / "all/new.png")
+    assert update(tmp_path / "all") == Update(1, 24, 0, {})
+    assert_holds(path, tmp_path / "all", describer)
+
+
+def test_another_photo_of_the_same_name_length_and_time_is_no_rename(update, path, photos, describer):
+    Image.new("RGB", (32, 32), "red").save(old := photos / "class_0/flat.bmp")
+    update()
+    Image.new("RGB", (32, 32), "blue").save(new := photos / "class_1/flat.bmp")
+    shutil.copystat(old, new)
+    old.unlink()
+    assert update() == Update(1, 24, 1, {})
+    assert_holds(path, photos, describer)
+
+
+def test_a_root_that_moves_down_does_not_drop_what_it_leaves_behind(update, path, photos):
+    (photos / "most").mkdir()
+    for label in range(5):
+        (photos / f"class_{label}").rename(photos / f"most/class_{label}")
+    update()
+    with pytest.raises(UserError, match="4 of the 24 photos"):
+        update(photos / "most")
+    assert update(photos / "most", prune=True) == Update(0, 20, 4, {})
+
+
 @pytest.mark.parametrize("case", ["empty", "other names", "same names", "all unreadable", "another disk"])
 def test_a_wrong_root_is_refused_and_costs_nothing(update, path, photos, photo_classes, tmp_path, describer, case):
     update()

@@ -1,5 +1,3 @@
-import math
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -33,14 +31,6 @@ def test_places_are_those_of_a_stable_sort(scores, data):
 def test_the_best_photos_are_the_head_of_a_stable_sort(count):
     scores = np.random.default_rng(0).integers(0, 900, 5000).astype(np.float32)
     assert searching._best(scores, count).tolist() == np.argsort(-scores, kind="stable")[:count].tolist()
-
-
-def test_leave_one_out_map_ranks_lone_photos_but_never_the_query():
-    angles = np.radians([0, 30, 10, 90, 100])
-    descriptors = np.stack([np.cos(angles), np.sin(angles)], axis=1)
-    # The lone photo at 10° comes first for both photos of class 0.
-    assert metrics.leave_one_out_map(descriptors, np.array([0, 0, 1, 2, 2])) == pytest.approx(75)
-    assert math.isnan(metrics.leave_one_out_map(descriptors, np.arange(5)))
 
 
 def test_repeating_a_landmarks_queries_does_not_narrow_the_interval():
