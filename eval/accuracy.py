@@ -31,7 +31,8 @@ class Row(NamedTuple):
 
 
 START, QUICK, BEST, DINO = "`paper`, init", "`quick`, trained", "`vgg16-best`, trained", "`dinov2`, init"
-BASELINE, TOKEN = "Class token, 336 px square", "Class token, resized as `dinov2`"
+BASELINE, RESIZED = "Class token, 336 px square", "Class token, 448 px"
+TOKEN = "Class token, 448 px, turned upright"
 METHODS = "expansion", "superglobal", "neighbours", "local"
 TABLES = {
     "recipes": {
@@ -40,13 +41,20 @@ TABLES = {
         "`vgg16-best`, init": Row("init-vgg16-best", START),
         BEST: Row("train-vgg16-best", "`vgg16-best`, init"),
         BASELINE: Row("token-336"),
-        TOKEN: Row("token-448", BASELINE),
+        RESIZED: Row("token-448", BASELINE),
+        TOKEN: Row("token-upright", RESIZED),
         DINO: Row("init-dinov2", TOKEN),
         "`dinov2`, trained": Row("train-dinov2", DINO),
     },
+    "baseline": {
+        "`dinov2` from `init`": Row("init-dinov2", BASELINE),
+        "`dinov2` from `train`": Row("train-dinov2", BASELINE),
+        "`dinov2` from `init`, `--rerank neighbours`": Row("init-dinov2", BASELINE, {"rerank": "neighbours"}),
+        "`dinov2` from `init`, `--rerank local`": Row("init-dinov2", BASELINE, {"rerank": "local"}),
+    },
     "reranking": {
         **{f"{BEST} + `{name}`": Row("train-vgg16-best", BEST, {"rerank": name}) for name in METHODS},
-        **{f"{TOKEN} + `{name}`": Row("token-448", TOKEN, {"rerank": name}) for name in METHODS},
+        **{f"{TOKEN} + `{name}`": Row("token-upright", TOKEN, {"rerank": name}) for name in METHODS},
         **{f"{DINO} + `{name}`": Row("init-dinov2", f"{TOKEN} + `{name}`", {"rerank": name}) for name in METHODS},
     },
     "compact": {
@@ -95,12 +103,14 @@ def photos_per_second(models: dict[str, tuple[Path, tuple | None]]) -> dict[str,
 
 
 def main():
-    work, scored, tables, timed = parser(__doc__).parse_args().work, {}, {}, {}
+    work, done, scored, tables, timed = parser(__doc__).parse_args().work, {}, {}, {}, {}
     for table, rows in TABLES.items():
         for label, row in rows.items():
             made, options = make(work, row.model), row.options or {}
             run = partial(score_compact, dim=row.dim) if row.dim else partial(score, **options)
-            scored[label] = run(made.model, work / "cache")
+            if (key := ascii(row._replace(against=None))) not in done:
+                done[key] = run(made.model, work / "cache")
+            scored[label] = done[key]
             found = {"label": label, "dim": row.dim or load(made.model).dim, "against": row.against}
             for result in scored[label].results:
                 found[result.label] = {"map": result.map, "interval": result.settings[result.headline].interval}

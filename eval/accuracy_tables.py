@@ -2,6 +2,7 @@
 
 from functools import partial
 
+NAMES = "recipes", "baseline", "reranking", "compact", "ablation"
 SETS = "Oxford-845", "Holidays-402"
 
 
@@ -45,5 +46,5 @@ def precision(result):
         yield row["model"], row["precision"], *cosines, *maps, "yes" if row["holds"] else "no"
 
 
-TABLES = {name: ("accuracy", partial(scores, name)) for name in ("recipes", "reranking", "compact", "ablation")}
+TABLES = {name: ("accuracy", partial(scores, name)) for name in NAMES}
 TABLES |= {"costs": ("accuracy", costs), "precision": ("precision", precision), "avx2": ("precision_avx2", precision)}

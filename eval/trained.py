@@ -8,7 +8,7 @@ from harness import DATA
 from landmark_retrieval import Runtime, evaluate, init, recipe, train
 
 BENCHMARKS = ["oxford5k", "holidays"]
-CLASS_TOKEN = {"model.head": "token"}
+CLASS_TOKEN = {"model.head": "token", "init.upright": False}
 MODELS = {
     "init-quick": (init, "quick", {}),
     "train-quick": (train, "quick", {}),
@@ -20,6 +20,7 @@ MODELS = {
     "train-vgg16-best": (train, "vgg16-best", {}),
     "token-336": (init, "dinov2", CLASS_TOKEN | {"image.sizes": [336], "image.resize": "square"}),
     "token-448": (init, "dinov2", CLASS_TOKEN),
+    "token-upright": (init, "dinov2", CLASS_TOKEN | {"init.upright": True}),
     "init-dinov2": (init, "dinov2", {}),
     "train-dinov2": (train, "dinov2", {}),
 }

@@ -1,5 +1,7 @@
 """`init`: a model without labels."""
 
+import hashlib
+from collections.abc import Container
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -36,29 +38,29 @@ def init(
         photos: A folder of photos like those that the model will describe.
         out: The model folder to write.
     """
-    import hashlib
-
     from landmark_retrieval.model import fitting, folder
 
     root, out, config = Path(photos), Path(out), recipe(config)
     names = list_photos(root)
     if not names:
         raise UserError(f"There are no photos in {root}.")
-    settings = {key: value for key, value in asdict(config).items() if key in _SECTIONS}
-    job = hashlib.sha256(ascii((settings, names)).encode()).hexdigest()
     if (out / MODEL_MANIFEST).exists():
         existing = folder.load(out)
-        if existing.history.get("job") != job:
+        if existing.history.get("job") != _job(config, names, existing.history.get("init", {})):
             raise UserError(f"{out} already holds another model. Choose a new --out, or delete that one.")
         return Initialised(out, existing.dim)
     require_ours(out, MODEL_MANIFEST, "model", leftovers=folder.WEIGHTS)
     sample = fitting.sample_photos(len(names), lambda index: root / names[index], config)
     model = fitting.initialise(sample, config, runtime)
-    model.history["job"] = job
+    model.history["job"] = _job(config, names, model.history["init"])
     if distributed.is_first():
         folder.save(model, out)
     distributed.barrier()
     return Initialised(out, model.dim)
 
 
-_SECTIONS = "model", "image", "init", "whitening", "seed"
+def _job(config: Config, names: list[str], recorded: Container[str]) -> str:
+    """A hash of the photos and settings. One that is newer than the model, and so not `recorded`, does not count."""
+    settings = {key: asdict(config)[key] for key in ("model", "image", "init", "whitening", "seed")}
+    settings["init"] = {name: value for name, value in settings["init"].items() if name in recorded}
+    return hashlib.sha256(ascii((settings, names)).encode()).hexdigest()

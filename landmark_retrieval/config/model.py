@@ -61,11 +61,13 @@ class InitConfig:
         weights: The backbone's: pretrained (from the Hugging Face hub), random, or a local file.
         photos: At most this many photos are sampled for k-means.
         alpha: Sharpness of the soft assignment at the start.
+        upright: For a transformer: learn to tell sideways photos, and turn them when describing.
     """
 
     weights: str = "pretrained"
     photos: int = 500
     alpha: float = 30.0
+    upright: bool = False
 
     def __post_init__(self) -> None:
         check_fields(self, "init.", photos=1, alpha=0)

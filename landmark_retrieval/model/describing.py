@@ -1,6 +1,6 @@
 """Photos to descriptors. Mining, k-means, whitening, evaluation, extraction and queries all come through here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
@@ -17,6 +17,7 @@ from landmark_retrieval.model.backbones import Features
 from landmark_retrieval.model.devices import place
 from landmark_retrieval.model.loop import Output, Step, batch_by_batch, core_by_core
 from landmark_retrieval.model.precision import choose_precision, prepare, true_float32
+from landmark_retrieval.model.upright import TURNS, cues
 
 if TYPE_CHECKING:
     from landmark_retrieval.model.network import Model
@@ -72,10 +73,29 @@ class Describer:
         """The backbone's features of a (B, 3, H, W) uint8 batch."""
         return self.model.backbone.features(self.stages(pixels), (pixels.shape[2], pixels.shape[3]))
 
+    def turns(self, features: Features) -> list[int]:
+        """For each photo, the quarter turns anticlockwise that make it upright, as far as the model can tell."""
+        if self.model.upright is None:
+            return [0] * len(features.map)
+        return [-TURNS[choice] for choice in self.model.upright(cues(features)).tolist()]
+
+    def upright(self, step: Callable[[list[Features]], Tensor], views: list[Tensor]) -> Tensor:
+        """`step` on the features at each resolution. Sideways photos are turned, and go through it again."""
+        features = [self.features(pixels) for pixels in views]
+        rows, turns = step(features), self.turns(features[0])
+        for turn in set(turns) - {0}:
+            chosen = [index for index, own in enumerate(turns) if own == turn]
+            rows[chosen] = step([self.features(pixels[chosen].rot90(turn, (2, 3))) for pixels in views])
+        return rows
+
     def pooled(self, views: list[Tensor]) -> Tensor:
         """The normalised sum of the head's output at each resolution, before whitening."""
-        first, *others = (self.model.head(self.features(pixels)) for pixels in views)
-        return F.normalize(sum(others, first), dim=1) if others else first
+
+        def pool(features: list[Features]) -> Tensor:
+            first, *others = map(self.model.head, features)
+            return F.normalize(sum(others, first), dim=1) if others else first
+
+        return self.upright(pool, views)
 
     def descriptors(self, views: list[Tensor]) -> Tensor:
         return self.model.whiten(self.pooled(views))

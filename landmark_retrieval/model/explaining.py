@@ -31,8 +31,9 @@ def contributions(describer: Describer, photo: PhotoLike, others: np.ndarray) ->
 def _grids(describer: Describer, targets: Tensor, views: list[Tensor]) -> Tensor:
     """(1, M, H, W): the resolutions' contributions, summed on the finest grid."""
     head, grids = describer.model.head, []
+    (turn,) = [0] if describer.model.upright is None else describer.turns(describer.features(views[0]))
     for pixels in views:
-        features = describer.features(pixels)
+        features = describer.features(pixels.rot90(turn, (2, 3)))
         local = head.local_map(features).float()[0]
         if isinstance(head, NetVLADHead):
             terms = _netvlad_terms(head.netvlad, local, targets)
@@ -40,7 +41,7 @@ def _grids(describer: Describer, targets: Tensor, views: list[Tensor]) -> Tensor
             terms = torch.einsum("md,dhw->mhw", targets, F.normalize(local, dim=0))
         grid = terms.new_zeros(len(targets), *features.map.shape[2:])
         grid.flatten(1)[:, head.cells(features)[0]] = terms.flatten(1)
-        grids.append(grid)
+        grids.append(grid.rot90(-turn, (1, 2)))
     finest = max(grids, key=Tensor.numel)
     spread = [F.interpolate(grid[None], finest.shape[1:], mode="bilinear") * grid.numel() for grid in grids]
     return torch.stack(spread).mean(dim=0) / finest.numel()

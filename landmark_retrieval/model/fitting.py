@@ -1,4 +1,4 @@
-"""What a model learns without labels: NetVLAD's start, the int8 ranges and the whitening."""
+"""What a model learns without labels: NetVLAD's start, the int8 ranges, which way is up, and the whitening."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
@@ -22,11 +22,12 @@ from landmark_retrieval.model.devices import place
 from landmark_retrieval.model.heads import AttendedHead, NetVLADHead
 from landmark_retrieval.model.loop import Output
 from landmark_retrieval.model.network import Model
+from landmark_retrieval.model.upright import TURNS, Upright, cues, fit_upright
 from landmark_retrieval.model.whitening import Whitening, fit_whitening, whitened_dim
 
 _KMEANS_VECTORS = 50_000
-_RANGE_PHOTOS = 8
-_RANGE_SIZE = 224
+_RANGE_PHOTOS, _UPRIGHT_PHOTOS = 8, 96
+_SMALL_SIZE = 224
 
 
 def sample_photos(count: int, path: Callable[[int], Path], config: Config) -> list[Path]:
@@ -38,7 +39,7 @@ def sample_photos(count: int, path: Callable[[int], Path], config: Config) -> li
 def initialise(sample: Sequence[Path], config: Config, runtime: Runtime) -> Model:
     """A whole model without labels."""
     model = start(sample, config, runtime)
-    add_whitening(model, sample, config, runtime)
+    finish(model, sample, config, runtime)
     return model
 
 
@@ -65,7 +66,7 @@ def fit_ranges(model: Model, sample: Sequence[Path]) -> None:
     photos = []
     for path in sample:
         try:
-            photos += model.read(path, ImageConfig(sizes=(min(_RANGE_SIZE, *model.image.sizes),))).pixels
+            photos += model.read(path, ImageConfig(sizes=(min(_SMALL_SIZE, *model.image.sizes),))).pixels
         except BadPhoto:
             continue
         if len(photos) == _RANGE_PHOTOS:
@@ -73,9 +74,34 @@ def fit_ranges(model: Model, sample: Sequence[Path]) -> None:
     int8.fit_ranges(model.backbone, photos)
 
 
-def add_whitening(model: Model, sample: Sequence[Path], config: Config, runtime: Runtime) -> None:
+def finish(model: Model, sample: Sequence[Path], config: Config, runtime: Runtime) -> None:
+    """Fit what depends on the final weights."""
+    model.upright = model.whitening = None
+    if model.history.get("init", {}).get("upright") and getattr(model.backbone, "has_token", False):
+        model.upright = distributed.on_first(lambda: _fit_upright(model, sample[:_UPRIGHT_PHOTOS], runtime))
+    _add_whitening(model, sample, config, runtime)
+    model.to(model.device)
+
+
+def _fit_upright(model: Model, photos: Sequence[Path], runtime: Runtime) -> Upright | None:
+    def examples(views: list[Tensor]) -> Tensor:
+        return torch.stack([cues(describer.features(views[0].rot90(turn, (2, 3)))) for turn in TURNS], dim=1)
+
+    describer = Describer(model, runtime)
+    outputs = _readable(describer.map(examples, photos, "Learning which way is up", _halved(model.image)))
+    if (upright := fit_upright(torch.stack(list(outputs)))) is None:
+        progress.say("These photos do not show which way is up, so sideways ones will be described as they lie.")
+    return upright
+
+
+def _halved(image: ImageConfig) -> ImageConfig:
+    """A transformer's features at half the size fit as well, at a fifth of the cost."""
+    size = median_low(image.sizes)
+    return replace(image, sizes=(max(size // 2, min(size, _SMALL_SIZE)),))
+
+
+def _add_whitening(model: Model, sample: Sequence[Path], config: Config, runtime: Runtime) -> None:
     """Fit the whitening where the sample is large enough. Processes share the describing; all get the result."""
-    model.whitening = None
     photos = sample[: config.whitening.photos]
     dim = whitened_dim(config.whitening, len(photos), model.head.dim)
     if not dim:
@@ -94,7 +120,6 @@ def add_whitening(model: Model, sample: Sequence[Path], config: Config, runtime:
     else:
         model.whitening = Whitening(torch.empty(model.head.dim), torch.empty(dim, model.head.dim))
     distributed.broadcast(model.whitening.buffers())
-    model.to(model.device)
 
 
 def _start_netvlad(model: Model, head: NetVLADHead, photos: Sequence[Path], config: Config, runtime: Runtime) -> None:
@@ -108,6 +133,8 @@ def _start_netvlad(model: Model, head: NetVLADHead, photos: Sequence[Path], conf
 
     describer = Describer(model, runtime)
     image = replace(model.image, sizes=(median_low(model.image.sizes),))
+    if isinstance(head, AttendedHead):
+        image = _halved(image)
     outputs = _readable(describer.map(local_features, photos, "Sampling local features", image))
     generator, each = torch.Generator().manual_seed(config.seed), -(-_KMEANS_VECTORS // len(photos))
     vectors = torch.cat([rows[torch.randperm(len(rows), generator=generator)[:each]] for rows in outputs])

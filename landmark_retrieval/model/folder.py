@@ -22,11 +22,12 @@ from landmark_retrieval.files import (
 )
 from landmark_retrieval.model.devices import find_device
 from landmark_retrieval.model.network import Model
+from landmark_retrieval.model.upright import Upright
 from landmark_retrieval.model.whitening import Whitening
 from landmark_retrieval.typed import typed
 
 WEIGHTS = f"weights-{'?' * 12}.safetensors"
-_VERSION = 1
+_VERSION = 2
 
 
 def save(model: Model, folder: PathLike) -> None:
@@ -75,6 +76,8 @@ def load(source: PathLike, device: str = "cpu") -> Model:
         tensors = safetensors.torch.load(content)
         with torch.random.fork_rng(devices=[]):
             model = Model(typed(ModelConfig, manifest["model"]), typed(ImageConfig, manifest["image"]))
+        if "upright.weight" in tensors:
+            model.upright = Upright(tensors["upright.weight"], tensors["upright.bias"])
         if "whitening.mean" in tensors:
             model.whitening = Whitening(tensors["whitening.mean"], tensors["whitening.projection"])
         model.load_state_dict(tensors)

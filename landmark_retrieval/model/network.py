@@ -15,6 +15,7 @@ from landmark_retrieval.data.photos import PhotoLike, Views, listed, read_views
 from landmark_retrieval.model.backbones import create_backbone
 from landmark_retrieval.model.describing import Describer
 from landmark_retrieval.model.heads import create_head
+from landmark_retrieval.model.upright import Upright
 from landmark_retrieval.model.whitening import Whitening
 
 
@@ -24,6 +25,7 @@ class Model(nn.Module):
     Attributes:
         config: The architecture.
         image: How `describe` resizes photos.
+        upright: If there is one, `describe` turns the photos that it finds to be sideways.
         history: How the model was made, as JSON values. It does not affect descriptors.
     """
 
@@ -33,6 +35,7 @@ class Model(nn.Module):
         self.history: dict[str, Any] = {}
         self.backbone = create_backbone(config, weights)
         self.head = create_head(config, self.backbone)
+        self.upright: Upright | None = None
         self.whitening: Whitening | None = None
 
     @property

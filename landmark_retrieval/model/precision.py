@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from landmark_retrieval.config import Precision
 from landmark_retrieval.errors import UserError
-from landmark_retrieval.model.backbones import VGG, Backbone
+from landmark_retrieval.model.backbones import VGG, Backbone, Transformer
 from landmark_retrieval.model.int8 import Int8VGG
+from landmark_retrieval.model.onednn import on_onednn
 
 
 class Stages(Protocol):
@@ -30,7 +31,7 @@ def cpu_has_bfloat16() -> bool:
 def choose_precision(asked: Precision | None, backbone: Backbone) -> Precision:
     """Resolve auto by a fixed rule, from the backbone, its device and the instruction set."""
     device = backbone.mean.device.type
-    can_int8 = device == "cpu" and isinstance(backbone, VGG) and torch.cpu.get_capabilities().get("avx2")
+    can_int8 = isinstance(backbone, VGG) and _on_x86(backbone)
     if asked == "int8" and not can_int8:
         raise UserError("--precision int8 needs a VGG backbone on an x86 CPU with AVX2. Use auto.")
     if asked not in (None, "auto"):
@@ -44,14 +45,20 @@ def choose_precision(asked: Precision | None, backbone: Backbone) -> Precision:
 
 def prepare(backbone: Backbone, precision: Precision, backend: str) -> Stages:
     """`backbone` for inference. Except in float32 this is a snapshot: prepare again once the weights change."""
-    if precision == "float32":
-        return backbone
     if precision == "int8":
         assert isinstance(backbone, VGG)
         return Int8VGG(backbone)
     on_nvidia = backbone.mean.is_cuda and torch.version.hip is None
     with_triton = backend == "triton" or (backend == "auto" and on_nvidia and HAS_TRITON)
-    return _Half(backbone, getattr(torch, precision), fuse=with_triton and isinstance(backbone, VGG))
+    stages: Stages = backbone
+    if precision != "float32":
+        stages = _Half(backbone, getattr(torch, precision), fuse=with_triton and isinstance(backbone, VGG))
+    is_native = precision == "float32" or (precision == "bfloat16" and cpu_has_bfloat16())
+    return on_onednn(stages) if isinstance(backbone, Transformer) and _on_x86(backbone) and is_native else stages
+
+
+def _on_x86(backbone: Backbone) -> bool:
+    return backbone.mean.is_cpu and bool(torch.cpu.get_capabilities().get("avx2"))
 
 
 class _Half:

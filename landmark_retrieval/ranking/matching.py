@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from landmark_retrieval.data.photos import BadPhoto, Photo, PhotoLike
+from landmark_retrieval.model.backbones import Features
 from landmark_retrieval.model.describing import Describer
 from landmark_retrieval.model.loop import Output
 
@@ -44,12 +46,13 @@ class Matcher:
         if sum(features.nbytes for features in self._kept.values()) > _KEPT_BYTES:
             self._kept.clear()
         new = [photo for photo in photos if photo not in self._kept]
-        asked, *found = map(_array, self.describer.map(self._features, [query, *new], "Matching", self._image))
+        step = partial(self.describer.upright, self._local)
+        asked, *found = map(_array, self.describer.map(step, [query, *new], "Matching", self._image))
         self._kept.update(zip(new, found, strict=True))
         return np.array([agreement(asked, self._kept[photo]) for photo in photos], np.float32)
 
-    def _features(self, views: list[Tensor]) -> Tensor:
-        head, features = self.describer.model.head, self.describer.features(views[0])
+    def _local(self, resolutions: list[Features]) -> Tensor:
+        head, features = self.describer.model.head, resolutions[0]
         cells, width = head.cells(features), features.map.shape[3]
         vectors = F.normalize(head.local_map(features).float().flatten(2).mT, dim=2)
         return torch.cat([torch.stack([cells // width, cells % width], dim=2), vectors], dim=2)

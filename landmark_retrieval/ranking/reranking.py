@@ -1,7 +1,6 @@
 """Re-ordering the head of a ranking, for `evaluate` and `search` alike. docs/reranking.md gives the formulas."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,46 +12,69 @@ if TYPE_CHECKING:
     from landmark_retrieval.data.photos import Photo, PhotoLike
     from landmark_retrieval.model.describing import Describer
 
-_MATCHED = 20
+_MATCHED, _AGREEMENT_WEIGHT = 20, 5 / 3
 
 
-def expansion(query: np.ndarray, candidates: np.ndarray, top: int = 3) -> np.ndarray:
+def expansion(query: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     """α-weighted query expansion (Radenović, Tolias and Chum, 2018), with α = 3."""
-    weights = (candidates[:top] @ query).clip(min=0) ** 3
-    return candidates @ _unit(query + weights @ candidates[:top])
+    weights = (candidates[:3] @ query).clip(min=0) ** 3
+    return candidates @ _unit(query + weights @ candidates[:3])
 
 
-def refinement(
-    query: np.ndarray, candidates: np.ndarray, neighbours: int, weight: float, top: int, pool: Callable
-) -> np.ndarray:
+def superglobal(query: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     """SuperGlobal (Shao et al., 2023): blend each candidate with its nearest, and pool the best into a second query."""
     similarities = candidates @ candidates.T
-    np.fill_diagonal(similarities, -np.inf)
-    nearest = np.argsort(-similarities, axis=1, kind="stable")[:, :neighbours]
+    nearest, nearness = _nearest(similarities, 9)
     blend = np.zeros_like(similarities)
-    np.put_along_axis(blend, nearest, weight * np.take_along_axis(similarities, nearest, 1).clip(min=0), 1)
+    np.put_along_axis(blend, nearest, 0.15 * nearness.clip(min=0), axis=1)
     refined = _unit(candidates + blend @ candidates)
     scores = refined @ query
-    second = _unit(pool(refined[np.argsort(-scores, kind="stable")[:top]], axis=0))
+    second = _unit(refined[np.argsort(-scores, kind="stable")[:10]].max(axis=0))
     return (scores + refined @ second) / 2
 
 
-_neighbours = partial(refinement, neighbours=7, weight=0.5, top=2, pool=np.mean)
-# How many results each method re-orders, and how it scores them from their descriptors.
-_METHODS: dict[Rerank, tuple[int, Callable[[np.ndarray, np.ndarray], np.ndarray]]] = {
-    "expansion": (400, expansion),
-    "superglobal": (400, partial(refinement, neighbours=9, weight=0.15, top=10, pool=np.max)),
-    "neighbours": (200, _neighbours),
-    "local": (200, _neighbours),
+def neighbours(query: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """How far a candidate and the query reach the same photos, by diffusion over mutual nearest neighbours.
+
+    A link is weighed against each end's own nearest, so a photo with one true match is not tied to strangers.
+    """
+    photos = np.vstack([query, candidates])
+    similarities = photos @ photos.T
+    nearest, nearness = _nearest(similarities, 20)
+    shortfall = (nearness[:, :2].mean(axis=1, keepdims=True) - nearness).clip(min=0)
+    affinity = np.zeros_like(similarities)
+    np.put_along_axis(affinity, nearest, np.exp(-20 * shortfall / (1 - nearness[:, -1:]).clip(min=1e-4)), axis=1)
+    identity = np.eye(len(photos), dtype=photos.dtype)
+    links = np.sqrt(affinity) * np.sqrt(affinity.T) + identity
+    scale = links.sum(axis=1) ** -0.5
+    reach = _unit(np.sqrt(np.linalg.inv(identity - 0.9 * scale[:, None] * links * scale).clip(min=0)))
+    return (similarities[0, 1:] + 2 * reach[1:] @ reach[0]) / 3
+
+
+def _nearest(similarities: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's `count` nearest other rows, best first, and their similarities."""
+    distances = np.where(np.eye(len(similarities), dtype=bool), np.inf, -similarities)
+    nearest = np.argsort(distances, axis=1, kind="stable")[:, : min(count, len(similarities) - 1)]
+    return nearest, np.take_along_axis(similarities, nearest, axis=1)
+
+
+# How each method scores the results from their descriptors.
+_METHODS: dict[Rerank, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "expansion": expansion,
+    "superglobal": superglobal,
+    "neighbours": neighbours,
+    "local": neighbours,
 }
 
 
 class Reranker:
     """Re-orders each query's best `depth` results. Where `needs_photos`, it needs a describer and the photos."""
 
+    depth = 400
+
     def __init__(self, method: Rerank, describer: "Describer | None" = None) -> None:
         require(method in _METHODS, f"rerank must be one of {', '.join(_METHODS)}, not {method!r}.")
-        self.depth, self._score = _METHODS[method]
+        self._score = _METHODS[method]
         self._matcher = None
         if self.needs_photos(method):
             from landmark_retrieval.ranking.matching import Matcher
@@ -76,7 +98,7 @@ class Reranker:
         if self._matcher is not None:
             assert query_photo is not None
             best = np.argsort(-scores, kind="stable")[:_MATCHED]
-            scores[best] += self._matcher(query_photo, [photos[index] for index in best])
+            scores[best] += _AGREEMENT_WEIGHT * self._matcher(query_photo, [photos[index] for index in best])
         order = np.argsort(-scores, kind="stable")
         return order, scores[order]
 

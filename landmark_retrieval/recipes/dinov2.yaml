@@ -10,6 +10,7 @@ image:
   resize: aspect
 init:
   photos: 200
+  upright: true
 whitening:
   dim: 0
 train:

@@ -1,4 +1,4 @@
-"""A whole run: the start or the checkpoint, the loop, then int8 ranges and whitening."""
+"""A whole run: the start or the checkpoint, the loop, then what is fitted to the final weights."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -41,7 +41,7 @@ def train_model(
         "earlier": model.history.get("train"),
     }
     fitting.fit_ranges(model, sample)
-    fitting.add_whitening(model, sample, config, runtime)
+    fitting.finish(model, sample, config, runtime)
     return model, at.examples
 
 
@@ -78,7 +78,7 @@ def _prepared(model: Model, config: Config) -> Model:
         progress.say(f"--model keeps its own {', '.join(kept)}.")
     if model.whitening is not None:
         progress.say("Dropping the whitening of --model: it would not fit the new weights.")
-        model.whitening = None
+    model.upright = model.whitening = None
     return model
 
 

@@ -22,13 +22,26 @@ def literal_expansion(query, candidates):
     return [each @ expanded for each in candidates]
 
 
-def literal_refinement(query, candidates, neighbours, beta, top, pool):
+def literal_superglobal(query, candidates):
     refined = []
     for index, own in enumerate(candidates):
-        nearest = sorted(np.delete(candidates, index, axis=0), key=lambda other: -other @ own)[:neighbours]
-        refined.append(unit(own + sum(beta * max(0, other @ own) * other for other in nearest)))
-    second = unit(pool(sorted(refined, key=lambda each: -each @ query)[:top], axis=0))
+        nearest = sorted(np.delete(candidates, index, axis=0), key=lambda other: -other @ own)[:9]
+        refined.append(unit(own + sum(0.15 * max(0, other @ own) * other for other in nearest)))
+    second = unit(np.max(sorted(refined, key=lambda each: -each @ query)[:10], axis=0))
     return [(query @ each + second @ each) / 2 for each in refined]
+
+
+def literal_neighbours(query, candidates):
+    photos, affinity = [query, *candidates], np.eye(len(candidates) + 1)
+    for i, own in enumerate(photos):
+        nearest = sorted(((own @ other, j) for j, other in enumerate(photos) if j != i), reverse=True)[:20]
+        best, last = np.mean([s for s, _ in nearest[:2]]), nearest[-1][0]
+        for s, j in nearest:
+            affinity[i, j] = min(1, np.exp(20 * (s - best) / (1 - last)))
+    links = np.sqrt(affinity * affinity.T)
+    step = 0.9 * links / np.sqrt(np.outer(links.sum(axis=0), links.sum(axis=0)))
+    reach = unit(np.sqrt(sum(np.linalg.matrix_power(step, length) for length in range(300))))
+    return [(query @ each + 2 * reach[0] @ own) / 3 for each, own in zip(candidates, reach[1:], strict=True)]
 
 
 @pytest.mark.parametrize("count", [1, 2, 8, 40])
@@ -36,8 +49,8 @@ def literal_refinement(query, candidates, neighbours, beta, top, pool):
     ("method", "literal"),
     [
         ("expansion", literal_expansion),
-        ("superglobal", lambda *given: literal_refinement(*given, 9, 0.15, 10, np.max)),
-        ("neighbours", lambda *given: literal_refinement(*given, 7, 0.5, 2, np.mean)),
+        ("superglobal", literal_superglobal),
+        ("neighbours", literal_neighbours),
     ],
 )
 def test_each_method_follows_its_formula(method, literal, count):
@@ -46,6 +59,20 @@ def test_each_method_follows_its_formula(method, literal, count):
     order, scores = Reranker(method)(query, candidates)
     np.testing.assert_allclose(scores, np.sort(expected)[::-1])
     np.testing.assert_allclose(scores, expected[order])
+
+
+def test_neighbours_follows_a_chain_of_views_past_a_nearer_stranger():
+    def views(axis, angles):
+        return [np.cos(angle) * np.eye(3)[0] + np.sin(angle) * np.eye(3)[axis] for angle in np.radians(angles)]
+
+    candidates = np.array(views(1, [10, 20, 30, 40, 50]) + views(2, [45, 46, 47]))
+    assert Reranker("neighbours")(np.eye(3)[0], candidates)[0].tolist() == list(range(8))
+
+
+@pytest.mark.parametrize("method", ["expansion", "superglobal", "neighbours"])
+def test_a_shortlist_of_copies_of_the_query_has_finite_scores(method):
+    query = unit(np.ones(12, np.float32))
+    np.testing.assert_allclose(Reranker(method)(query, np.tile(query, (30, 1)))[1].max(), 1, atol=0.1)
 
 
 def test_an_unknown_method_is_refused():
