@@ -4,9 +4,11 @@ import json
 import os
 import platform
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +37,16 @@ def side_by_side(contenders: dict[str, Callable[[], object]], repeats: int = 3) 
             run()
             seconds[name].append(time.perf_counter() - start)
     return {name: statistics.median(times) for name, times in seconds.items()}
+
+
+def watch(process: subprocess.Popen) -> tuple[float, float]:
+    """A child's seconds from now, and its peak megabytes. That is read from /proc: ru_maxrss starts from ours."""
+    start, peak = time.perf_counter(), 0
+    while process.poll() is None:
+        with suppress(IndexError, OSError):  # it has just ended
+            peak = int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
+        time.sleep(0.02)
+    return time.perf_counter() - start, peak * 1024 / 1e6
 
 
 def record(name: str, result: dict[str, Any]) -> None:

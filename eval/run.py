@@ -49,6 +49,8 @@ def on_cpu():
     photos, hidden = f"--photos {os.path.relpath(DATA / 'oxford/jpg', ROOT)}", {"CUDA_VISIBLE_DEVICES": ""}
     yield run(f"eval/pipeline.py {photos}", [DATA], hidden)
     yield run(f"eval/pipeline.py {photos} --count 48", [DATA], hidden | WITHOUT_VNNI)
+    yield run("eval/dinov2.py", [DATA], hidden)
+    yield run("eval/commands.py", (), hidden)
     yield run("eval/backends.py", [DATA])
     yield run("eval/startup.py", [DATA], hidden)
     yield run("eval/whitening.py --count 65000 --alone", (), hidden)

@@ -66,6 +66,21 @@ def startup(result):
     yield from ((f"`{name}`", f"{seconds:.2f}") for name, seconds in result["seconds"].items())
 
 
+def commands(result):
+    runs, columns = result["runs"], ("shell, s", "Python, s", "peak MB")
+    yield "Command", *(f"{int(count):,} photos: {column}" for count in runs for column in columns)
+    for label in next(iter(runs.values())):
+        cells = "{shell_seconds:.1f}", "{python_seconds:.2f}", "{peak_megabytes:,.0f}"
+        yield f"`{label}`", *(cell.format(**run[label]) for run in runs.values() for cell in cells)
+
+
+def dinov2(result):
+    rates = result["photos_per_second"]
+    yield f"{result['photos']} photos", "Photos/s", "Ours is"
+    for name, rate in rates.items():
+        yield name, f"{rate:.1f}", "" if name.startswith("ours") else f"{next(iter(rates.values())) / rate:.1f}×"
+
+
 def store_scale(result):
     yield "Photos", "First run, s", "Peak MB", "Store, MB", "Rerun, s"
     for name in "few", "many":
@@ -123,7 +138,7 @@ def store_safety(result):
 
 
 _MAKERS = head, training_round, mining, training_scale, whitening, startup, store_scale, search_speed, scoring
-_MAKERS += backends, training_kills, training_processes, store_safety
+_MAKERS += commands, dinov2, backends, training_kills, training_processes, store_safety
 _SHARED = {"pipeline_cpu": pipeline, "pipeline_avx2": pipeline, "pipeline_gpu": pipeline}
 _SHARED |= {"training_round_gpu": training_round, "whitening_memory": whitening}
 TABLES = {name: (name, make) for name, make in ({make.__name__: make for make in _MAKERS} | _SHARED).items()}

@@ -6,25 +6,18 @@ python eval/store_scale.py [--photos 100000]
 import argparse
 import json
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
-from harness import record
+from harness import record, watch
 from store_photos import start_extract, write_model, write_photos
 
 
 def run(photos: Path, store: Path, model: Path | None) -> dict:
-    """The peak is read from /proc: a child's ru_maxrss starts from its parent's."""
-    start, process, peak = time.perf_counter(), start_extract(photos, store, model), 0
-    while process.poll() is None:
-        with suppress(IndexError, OSError):  # it has just ended
-            peak = int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
-        time.sleep(0.02)
-    seconds, (output, errors) = time.perf_counter() - start, process.communicate()
+    seconds, megabytes = watch(process := start_extract(photos, store, model))
+    output, errors = process.communicate()
     assert process.returncode == 0, errors
     counts = {key: json.loads(output)[key] for key in ("described", "unchanged")}
-    return {**counts, "seconds": seconds, "peak_megabytes": peak * 1024 / 1e6}
+    return {**counts, "seconds": seconds, "peak_megabytes": megabytes}
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import timm
 import torch
 
 from landmark_retrieval import UserError, init, load, recipe
+from landmark_retrieval.commands.init import _job
 
 
 def test_netvlad_starts_as_a_soft_nearest_centroid_rule(tiny_model):
@@ -23,6 +24,11 @@ def test_a_rerun_is_skipped_and_another_model_is_never_overwritten(tiny_model, p
     with pytest.raises(UserError, match="already holds another model"):
         init(photo_classes, out=tiny_model, config=recipe(tiny_config, {"seed": 1}))
     assert (tiny_model / "model.json").stat().st_mtime_ns == written
+
+
+def test_a_setting_that_is_newer_than_the_model_does_not_make_a_rerun_another_job():
+    # The hash that version 0.1.0, which had no init.upright, recorded for these photos.
+    assert _job(recipe("dinov2"), ["a.jpg"], {"weights", "photos", "alpha"}).startswith("5e6888f051b70abd")
 
 
 def test_a_folder_with_other_files_is_refused_as_output(photo_classes, tiny_config):

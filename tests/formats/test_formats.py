@@ -13,9 +13,11 @@ import pytest
 from landmark_retrieval import Runtime, extract, load, open_store, search
 
 
-@pytest.mark.parametrize("name", ["vgg_whitened", "vit_attended", "resnet_gem"])
-def test_a_store_and_model_of_format_1_open_and_describe_as_they_did(name, tmp_path):
-    with tarfile.open(Path(__file__).with_name("stores_v1.tar.xz")) as archive:
+@pytest.mark.parametrize(
+    ("version", "name"), [(1, "vgg_whitened"), (1, "vit_attended"), (1, "resnet_gem"), (2, "vit_upright")]
+)
+def test_a_store_with_a_model_of_each_format_opens_and_describes_as_it_did(version, name, tmp_path):
+    with tarfile.open(Path(__file__).with_name(f"stores_v{version}.tar.xz")) as archive:
         archive.extractall(tmp_path, [m for m in archive if m.name.startswith((name, "photos"))], filter="data")
     store, photo = open_store(tmp_path / name), tmp_path / "photos/facade.png"
 
