@@ -75,7 +75,7 @@ def evaluate(
         box: Crop Oxford and Paris queries to their boxes, as their protocols do unless you say otherwise.
         turns: A CSV file of photo and degrees clockwise, to turn Holidays' sideways photos upright.
         sizes: Resolutions in pixels, in place of the model's. The paper's best is 224 336 504.
-        resize: In place of the model's. With aspect, a box keeps its photo's scale.
+        resize: In place of the model's. aspect keeps a photo's shape.
         whitening: Use the model's whitening, as is done unless you say otherwise.
         rerank: Re-order the head of each ranking.
         out: Write the result as JSON, for compare.

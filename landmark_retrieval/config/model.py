@@ -42,7 +42,7 @@ class ImageConfig:
     Args:
         sizes: Resolutions in pixels. The descriptors of several are summed.
         resize: square stretches a photo or box to size × size. aspect scales a photo's longer side to
-            the size, and a box by the same factor as its photo.
+            the size; a box keeps its photo's scale, except that a transformer is shown it at the full size.
     """
 
     sizes: tuple[int, ...] = (336,)

@@ -66,13 +66,17 @@ def listed(photos: PhotoLike | Iterable[PhotoLike]) -> list[PhotoLike]:
     return [given] if is_one else list(given)
 
 
-def read_views(photo: PhotoLike, config: ImageConfig, stride: int = 1, smallest: int = 1) -> Views:
-    """Decode and resize. Sides come out as multiples of `stride`, and at least `smallest`."""
+def read_views(
+    photo: PhotoLike, config: ImageConfig, stride: int = 1, smallest: int = 1, enlarge_box: bool = False
+) -> Views:
+    """Decode and resize. Sides come out as multiples of `stride`, and at least `smallest`.
+
+    Where the aspect is kept, a box keeps its photo's scale, or with `enlarge_box` is resized as a photo is.
+    """
     photo = photo if isinstance(photo, Photo) else Photo(photo)
     image, stored_size = _decode(photo, config)
-    longest = max(image.size)
-    if photo.box is not None:
-        image = _crop(image, photo)
+    whole, image = image, image if photo.box is None else _crop(image, photo)
+    longest = max((image if enlarge_box else whole).size)
     pixels = []
     for size in config.sizes:
         sides = [size, size] if config.resize == "square" else [side * size / longest for side in image.size]

@@ -65,7 +65,8 @@ class Keeper:
         path, version = os.path.realpath(str(photo.source)), None
         with suppress(OSError):  # describing will say what is wrong with it
             version = stamp(path)
-        key = ascii((path, version, photo.box, photo.turns, photo.as_stored))
+        enlarged = self.describer.model.backbone.enlarges_boxes
+        key = ascii((path, version, photo.box, photo.turns, photo.as_stored, enlarged))
         return self.folder / "views" / f"{digest([key])}.npy"
 
 

@@ -27,6 +27,8 @@ class Backbone(nn.Module):
 
     mean: Tensor
     std: Tensor
+    # Convolutions match best at the scale of the database. A transformer does better with more patches.
+    enlarges_boxes = False
 
     def __init__(self, network: Any, stages: list[nn.Module], dim: int, stride: int) -> None:
         super().__init__()
@@ -72,6 +74,8 @@ class VGG(Backbone):
 
 class Transformer(Backbone):
     """The patch embedding, then one stage for each block; between them travel (B, tokens, D)."""
+
+    enlarges_boxes = True
 
     def __init__(self, network: Any) -> None:
         *blocks, last = network.blocks

@@ -60,8 +60,8 @@ class Model(nn.Module):
 
     def read(self, photo: PhotoLike, image: ImageConfig | None = None) -> Views:
         """A photo's pixels as this model is shown them, under its own `image` settings unless given others."""
-        stride = self.backbone.stride
-        return read_views(photo, image or self.image, stride, smallest=stride * self.head.window)
+        stride, enlarge_box = self.backbone.stride, self.backbone.enlarges_boxes
+        return read_views(photo, image or self.image, stride, stride * self.head.window, enlarge_box)
 
     def describe(self, photos: PhotoLike | Iterable[PhotoLike], precision: Precision = "auto") -> np.ndarray:
         """(N, dim) float32 descriptors of paths, Pillow images, arrays or tensors, on the model's device."""

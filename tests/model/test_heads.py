@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
 
-from landmark_retrieval import Model, UserError, init, load, recipe
+from landmark_retrieval import Model, Photo, UserError, init, load, recipe
 from landmark_retrieval.config import ImageConfig, ModelConfig
 from landmark_retrieval.model.backbones import Features
 from landmark_retrieval.model.heads import GeMHead
@@ -47,6 +47,12 @@ def test_the_dinov2_recipe_starts_from_a_single_photo_and_describes_any_shape(ph
     )
     assert descriptors.shape == (3, 4 * 48 + 64)
     np.testing.assert_allclose(np.linalg.norm(descriptors, axis=1), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize(("backbone", "shape"), [("test_vit", (128, 64, 3)), ("vgg11", (64, 32, 3))])
+def test_a_box_is_enlarged_for_a_transformer_and_keeps_its_scale_for_convolutions(backbone, shape):
+    model = Model(ModelConfig(backbone, "gem"), ImageConfig((128,), "aspect"))
+    assert model.read(Photo(np.zeros((300, 400), np.uint8), box=(0, 0, 100, 200))).pixels[0].shape == shape
 
 
 @pytest.mark.parametrize("head", ["token", "attended"])
