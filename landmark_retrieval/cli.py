@@ -1,5 +1,7 @@
 """The command line, built from the signatures and docstrings of the functions in `commands`."""
 
+import atexit
+import gc
 import inspect
 import json
 import os
@@ -24,6 +26,10 @@ _NO_MEMORY = "Error: out of memory. Lower --image.sizes or --whitening.photos, o
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return the exit status."""
+    if arguments is None:
+        # Full collections, while torch and timm load and again at exit, would take two fifths of a short command.
+        gc.set_threshold(*gc.get_threshold()[:2], 200)
+        atexit.register(gc.freeze)
     try:
         _run(vars(_parser().parse_args(arguments)))
     except KeyboardInterrupt:

@@ -107,11 +107,10 @@ def _write_onnx(path: Path, source: PathLike) -> None:
 
 
 def _open_queries(path: PathLike, database: "Store") -> "Store":
-    from landmark_retrieval.descriptors.store import open_store
-    from landmark_retrieval.model.folder import load
+    from landmark_retrieval.descriptors.store import model_digest, open_store
 
     queries = open_store(path)
-    if load(path).fingerprint() != load(database.path).fingerprint():
+    if model_digest(queries.path) != model_digest(database.path):
         raise UserError(
             f"{path} and {database.path} were made with different models. "
             f"Extract the queries to a new store with --model {database.path}."

@@ -76,9 +76,7 @@ def search(
         raise UserError("--box takes four numbers: x1 y1 x2 y2.")
     opened = open_store(store)
 
-    from landmark_retrieval.model.describing import Describer
-    from landmark_retrieval.model.folder import load
-    from landmark_retrieval.ranking.querying import Searcher, list_queries
+    from landmark_retrieval.ranking.querying import Searcher, describer_of, list_queries
     from landmark_retrieval.ranking.reranking import Reranker
 
     queries = list_queries(photos, box, opened.as_stored)
@@ -87,7 +85,7 @@ def search(
 
         page.check_page_path(Path(report), "matches.html")
     needs_photos = report is not None or (rerank is not None and Reranker.needs_photos(rerank))
-    searcher = Searcher(opened, Describer(load(store), runtime), _photo_root(opened, root, needs_photos))
+    searcher = Searcher(opened, describer_of(opened, runtime), _photo_root(opened, root, needs_photos))
     answers = searcher.answer(queries, top, rerank, exact)
     if report is not None:
         matches.write_matches(Path(report), searcher, answers, rerank)

@@ -31,9 +31,10 @@ def contributions(describer: Describer, photo: PhotoLike, others: np.ndarray) ->
 def _grids(describer: Describer, targets: Tensor, views: list[Tensor]) -> Tensor:
     """(1, M, H, W): the resolutions' contributions, summed on the finest grid."""
     head, grids = describer.model.head, []
-    (turn,) = [0] if describer.model.upright is None else describer.turns(describer.features(views[0]))
-    for pixels in views:
-        features = describer.features(pixels.rot90(turn, (2, 3)))
+    resolutions = [describer.features(pixels) for pixels in views]
+    if turn := describer.turns(resolutions[0])[0]:
+        resolutions = [describer.features(pixels.rot90(turn, (2, 3))) for pixels in views]
+    for features in resolutions:
         local = head.local_map(features).float()[0]
         if isinstance(head, NetVLADHead):
             terms = _netvlad_terms(head.netvlad, local, targets)

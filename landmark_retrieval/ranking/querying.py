@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from landmark_retrieval import progress
-from landmark_retrieval.config import Rerank
+from landmark_retrieval.config import Rerank, Runtime
 from landmark_retrieval.data.listing import list_photos, read_list
 from landmark_retrieval.data.photos import BadPhoto, Box, Photo, listed
-from landmark_retrieval.descriptors.store import Store
+from landmark_retrieval.descriptors.store import Store, model_digest
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.model.describing import Describer
+from landmark_retrieval.model.folder import load
 from landmark_retrieval.ranking.compressed import searcher
 from landmark_retrieval.ranking.reranking import Reranker
 
@@ -55,6 +57,16 @@ def list_queries(photos: Any, box: Box | None, as_stored: bool) -> list[Query]:
     if len(queries) != 1:
         raise UserError(f"--box belongs to one query, but there are {len(queries):,}.")
     return [Query(queries[0].name, replace(queries[0].photo, box=box))]
+
+
+def describer_of(store: Store, runtime: Runtime) -> Describer:
+    """The store's model. The latest stays loaded, since loading takes longer than a search."""
+    return _loaded(store.path.resolve(), model_digest(store.path), runtime)
+
+
+@lru_cache(maxsize=1)
+def _loaded(store: Path, digest: str, runtime: Runtime) -> Describer:
+    return Describer(load(store), runtime)
 
 
 @dataclass(frozen=True)

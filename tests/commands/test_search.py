@@ -45,6 +45,15 @@ def test_a_text_file_lists_queries_relative_to_itself(store, tmp_path, photo_cla
     assert [matches[0].name for matches in found.results] == ["class_2/0.jpg", "class_3/1.jpg"]
 
 
+def test_a_store_made_again_with_another_model_is_searched_with_that(photo_classes, tiny_config, tmp_path):
+    for seed in 0, 1:
+        shutil.rmtree(tmp_path / "store", ignore_errors=True)
+        config = recipe(tiny_config, {"model.backbone": "test_resnet", "model.pools": [1], "seed": seed})
+        store = extract(photo_classes, out=tmp_path / "store", config=config, runtime=EXACT).store
+        ((best,),) = search(store, photo_classes / "class_3/1.jpg", top=1, runtime=EXACT).results
+        assert best == ("class_3/1.jpg", pytest.approx(1, abs=1e-4))
+
+
 def test_a_box_finds_the_photo_that_was_pasted_there(store, photo_classes):
     collage = Image.new("RGB", (300, 200), "grey")
     collage.paste(Image.open(photo_classes / "class_3/1.jpg"), (150, 40))
