@@ -15,21 +15,23 @@ class Augmentation:
         import albumentations
 
         self._library, self._side = albumentations, side
-        self._local = threading.local()  # a pipeline holds its random state
+        self._local = threading.local()  # a transform holds its random state
 
     def __call__(self, pixels: np.ndarray, seed: int) -> np.ndarray:
-        if not hasattr(self._local, "pipeline"):
-            self._local.pipeline = self._pipeline()
-        self._local.pipeline.set_random_seed(seed)
-        return np.ascontiguousarray(self._local.pipeline(image=pixels)["image"])
+        if not hasattr(self._local, "transforms"):
+            self._local.transforms = self._transforms()
+        # Not `Compose`: it gives all its transforms one seed, and so the same coins.
+        seeds = np.random.SeedSequence(seed).generate_state(len(self._local.transforms))
+        for transform, own_seed in zip(self._local.transforms, seeds.tolist(), strict=True):
+            transform.set_random_seed(own_seed)
+            pixels = transform(image=pixels)["image"]
+        return np.ascontiguousarray(pixels)
 
-    def _pipeline(self) -> Any:
+    def _transforms(self) -> list[Any]:
         """No flips: a mirrored building is another building."""
         library = self._library
-        return library.Compose(
-            [
-                library.RandomResizedCrop((self._side, self._side), scale=(0.7, 1.0), ratio=(0.85, 1.18)),
-                library.Perspective(scale=(0.02, 0.06), p=0.5),
-                library.ColorJitter((0.8, 1.2), (0.8, 1.2), (0.8, 1.2), (-0.02, 0.02), p=0.5),
-            ]
-        )
+        return [
+            library.RandomResizedCrop((self._side, self._side), scale=(0.7, 1.0), ratio=(0.85, 1.18)),
+            library.Perspective(scale=(0.02, 0.06), p=0.5),
+            library.ColorJitter((0.8, 1.2), (0.8, 1.2), (0.8, 1.2), (-0.02, 0.02), p=0.5),
+        ]
