@@ -5,10 +5,13 @@ import gc
 import inspect
 import json
 import os
+import re
 import sys
+import warnings
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, is_dataclass
+from difflib import get_close_matches
 from importlib.metadata import version
 from typing import Any, Literal, get_args, get_origin
 
@@ -30,8 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Full collections, while torch and timm load and again at exit, would take two fifths of a short command.
         gc.set_threshold(*gc.get_threshold()[:2], 200)
         atexit.register(gc.freeze)
+        warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's; we refuse those by name
     try:
-        _run(vars(_parser().parse_args(arguments)))
+        _run(_parse(arguments))
     except KeyboardInterrupt:
         return _fail("Interrupted. Run the same command to go on.", 130)
     except BrokenPipeError:  # as under `| head`; the flush at exit must not fail again
@@ -77,7 +81,7 @@ def _run(given: dict[str, Any]) -> None:
         Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 4096).print(result)
 
 
-def _parser() -> ArgumentParser:
+def _parse(arguments: Sequence[str] | None) -> dict[str, Any]:
     parser = ArgumentParser(prog="landmark-retrieval", description=landmark_retrieval.__doc__.splitlines()[0])
     parser.add_argument("--version", action="version", version=version("landmark-retrieval"))
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -101,7 +105,12 @@ def _parser() -> ArgumentParser:
                 _add_recipe(sub.add_argument_group("recipe"), parameter.default or LABEL_FREE)
             else:
                 _add_argument(sub, parameter, help_text, parameter.kind is not parameter.KEYWORD_ONLY)
-    return parser
+    given, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        options = re.findall(r"--[\w.-]+", commands.choices[given.command].format_usage())
+        hint = "".join(f" Did you mean {option}?" for option in get_close_matches(unknown[0], options, 1))
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}.{hint}")
+    return vars(given)
 
 
 def _documented(function: Callable[..., Any]) -> Iterator[tuple[inspect.Parameter, str]]:

@@ -41,7 +41,7 @@ def test_settings_on_the_command_line_override_the_recipe(photo_classes, tmp_pat
 def test_a_misspelt_option_is_refused(capsys):
     with pytest.raises(SystemExit, match="2"):
         cli.main(["init", "photos", "--out", "m", "--model.cluster", "3"])
-    assert "--model.cluster" in capsys.readouterr().err
+    assert "--model.cluster 3. Did you mean --model.clusters?" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """`export`: a store or a model, in another tool's format."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -103,7 +104,9 @@ def _write_onnx(path: Path, source: PathLike) -> None:
     from landmark_retrieval.model.folder import load
     from landmark_retrieval.model.onnx import write_onnx
 
-    write_onnx(load(source), path)
+    # Off the main thread, where Ctrl-C cannot strike inside torch's tracer and abort the process.
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(write_onnx, load(source), path).result()
 
 
 def _open_queries(path: PathLike, database: "Store") -> "Store":

@@ -101,6 +101,8 @@ def _decode(photo: Photo, config: ImageConfig) -> tuple[Image.Image, tuple[int, 
         raise BadPhoto(source, "empty, or not an image") from error
     except Image.DecompressionBombError as error:
         raise BadPhoto(source, f"above the limit of {MAX_PIXELS:,} pixels") from error
+    except MemoryError as error:
+        raise BadPhoto(source, "too large for the memory that is left") from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:  # as Pillow's decoders raise
         raise BadPhoto(source, getattr(error, "strerror", None) or str(error).strip()) from error
     return (image.rotate(-90 * photo.turns, expand=True) if photo.turns else image), stored_size
@@ -139,6 +141,8 @@ def _crop(image: Image.Image, photo: Photo) -> Image.Image:
     assert photo.box is not None
     if max(photo.box) <= 1 < max(image.size):
         raise BadPhoto(photo.source, f"the box {photo.box} must be in pixels, not fractions")
+    if photo.box[2] <= photo.box[0] or photo.box[3] <= photo.box[1]:
+        raise BadPhoto(photo.source, f"the box {photo.box} must be two corners, x1 y1 x2 y2, not a width and height")
     x1, y1, x2, y2 = np.clip(np.round(photo.box), 0, image.size * 2)
     if not (x1 < x2 and y1 < y2):
         size = f"{image.width} × {image.height}"

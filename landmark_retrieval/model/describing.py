@@ -17,7 +17,7 @@ from landmark_retrieval.model.backbones import Features
 from landmark_retrieval.model.devices import place
 from landmark_retrieval.model.loop import Output, Step, batch_by_batch, core_by_core
 from landmark_retrieval.model.precision import choose_precision, prepare, true_float32
-from landmark_retrieval.model.upright import TURNS, cues
+from landmark_retrieval.model.upright import TURNS, choose, cues
 
 if TYPE_CHECKING:
     from landmark_retrieval.model.network import Model
@@ -77,7 +77,7 @@ class Describer:
         """For each photo, the quarter turns anticlockwise that make it upright, as far as the model can tell."""
         if self.model.upright is None:
             return [0] * len(features.map)
-        return [-TURNS[choice] for choice in self.model.upright(cues(features)).tolist()]
+        return [-TURNS[choice] for choice in choose(self.model.upright(cues(features))).tolist()]
 
     def upright(self, step: Callable[[list[Features]], Tensor], views: list[Tensor]) -> Tensor:
         """`step` on the features at each resolution. Sideways photos are turned, and go through it again."""

@@ -22,7 +22,7 @@ from landmark_retrieval.model.devices import place
 from landmark_retrieval.model.heads import AttendedHead, NetVLADHead
 from landmark_retrieval.model.loop import Output
 from landmark_retrieval.model.network import Model
-from landmark_retrieval.model.upright import TURNS, Upright, cues, fit_upright
+from landmark_retrieval.model.upright import FEWEST_PHOTOS, TURNS, Upright, cues, fit_upright
 from landmark_retrieval.model.whitening import Whitening, fit_whitening, whitened_dim
 
 _KMEANS_VECTORS = 50_000
@@ -89,8 +89,14 @@ def _fit_upright(model: Model, photos: Sequence[Path], runtime: Runtime) -> Upri
 
     describer = Describer(model, runtime)
     outputs = _readable(describer.map(examples, photos, "Learning which way is up", _halved(model.image)))
-    if (upright := fit_upright(torch.stack(list(outputs)))) is None:
-        progress.say("These photos do not show which way is up, so sideways ones will be described as they lie.")
+    readable = list(outputs)
+    upright = fit_upright(torch.stack(readable)) if len(readable) >= FEWEST_PHOTOS else None
+    if upright is None:
+        cause = "do not agree on which way is up" if len(readable) >= FEWEST_PHOTOS else "are too few to learn from"
+        progress.say(
+            f"This model will not turn sideways photos: the sampled ones {cause}. "
+            f"One made from {FEWEST_PHOTOS} or more upright photos would."
+        )
     return upright
 
 

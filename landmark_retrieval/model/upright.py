@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from landmark_retrieval.model.backbones import Features
 
 TURNS = 0, 1, 3  # quarter turns anticlockwise; photos are hardly ever upside down
-_CONFIDENCE = 0.5
+FEWEST_PHOTOS = 16
 _WEIGHT_DECAY = 0.02
-_FEWEST_PHOTOS, _FOLDS = 16, 4
+_FOLDS = 8
 
 
 def cues(features: Features) -> Tensor:
@@ -33,9 +33,14 @@ class Upright(nn.Module):
         self.register_buffer("bias", bias)
 
     def forward(self, cues: Tensor) -> Tensor:
-        """Each photo's position in `TURNS`; 0 where in doubt."""
-        confidence, choice = F.linear(cues, self.weight, self.bias).softmax(dim=-1).max(dim=-1)
-        return choice * (confidence > _CONFIDENCE)
+        """The probability of each of `TURNS`."""
+        return F.linear(cues, self.weight, self.bias).softmax(dim=-1)
+
+
+def choose(probabilities: Tensor) -> Tensor:
+    """Each photo's position in `TURNS`; 0 where in doubt."""
+    confidence, choice = probabilities.max(dim=-1)
+    return choice * (confidence > 0.5)
 
 
 def fit_upright(examples: Tensor) -> Upright | None:
@@ -43,13 +48,21 @@ def fit_upright(examples: Tensor) -> Upright | None:
 
     None where held-out photos show that there is no telling, as from the air or under a microscope.
     """
-    if len(examples) < _FEWEST_PHOTOS:
+    # A photo that looks more upright once turned would be learned by heart as upright, and never be turned.
+    upright = examples[_held_out(examples)[:, :, 0].argmax(dim=1) == 0]
+    if 2 * len(upright) <= len(examples):
         return None
-    folds = torch.arange(len(examples)) % _FOLDS
-    verdicts = torch.cat([_fit(examples[folds != fold])(examples[folds == fold]) for fold in range(_FOLDS)])
-    found = (verdicts == torch.arange(len(TURNS)))[:, 1:].float().mean()
-    mistaken = (verdicts[:, 0] != 0).float().mean()  # or truly sideways
-    return _fit(examples) if found >= max(0.5, 4 * float(mistaken)) else None
+    found = choose(_held_out(upright)) == torch.arange(len(TURNS))
+    return _fit(upright) if found.float().mean(dim=0).min() >= 0.5 else None
+
+
+def _held_out(examples: Tensor) -> Tensor:
+    """(N, 3, 3) probabilities, each photo's from a fit to other photos."""
+    probabilities = torch.empty(len(examples), len(TURNS), len(TURNS))
+    for fold in range(_FOLDS):
+        own = torch.arange(len(examples)) % _FOLDS == fold
+        probabilities[own] = _fit(examples[~own])(examples[own])
+    return probabilities
 
 
 @torch.enable_grad()

@@ -120,7 +120,7 @@ def test_a_box_is_stretched_when_square_and_keeps_its_photos_scale_otherwise():
 
 @pytest.mark.parametrize("box", [(300, 0, 400, 50), (50, 50, 10, 90), (0, 0, float("nan"), 9)])
 def test_a_box_without_pixels_is_refused(box):
-    with pytest.raises(BadPhoto, match="holds none of its 192 × 128"):
+    with pytest.raises(BadPhoto, match=r"holds none of its 192 × 128|two corners"):
         read_views(Photo(PICTURE, box=box), SMALL)
 
 
@@ -171,3 +171,10 @@ def test_a_hundred_megapixels_are_read_without_a_warning(tmp_path, recwarn):
     Image.new("L", (10_000, 10_000), 90).save(tmp_path / "large.jpg")
     assert (quarters(tmp_path / "large.jpg") == 90).all()
     assert not recwarn.list
+
+
+def test_a_photo_that_does_not_fit_in_memory_is_named(tmp_path, monkeypatch):
+    Image.new("RGB", (9, 9)).save(tmp_path / "big.png")
+    monkeypatch.setattr("landmark_retrieval.data.colour.flatten", lambda image: bytearray(2**62))
+    with pytest.raises(BadPhoto, match=r"big\.png: too large for the memory"):
+        read_views(tmp_path / "big.png", ImageConfig())

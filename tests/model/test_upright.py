@@ -46,6 +46,15 @@ def test_a_sideways_photo_is_described_matched_and_explained_as_the_upright_one(
     assert describer.describe([sideways])[0] @ descriptors[0] < 0.99
 
 
+def test_sideways_photos_in_the_sample_itself_are_turned(tmp_path):
+    photos = write_scenes(tmp_path / "photos", 40)
+    for seed in range(6):
+        Image.fromarray(np.rot90(scene(seed), 1 + seed % 2 * 2)).save(photos / f"{seed}/{seed}.png")
+    model = load(init(photos, out=tmp_path / "model", config=recipe("dinov2", SMALL), runtime=EXACT).model)
+    found = model.describe([photos / f"{seed}/{seed}.png" for seed in range(6)], "float32")
+    np.testing.assert_allclose(found, model.describe([scene(seed) for seed in range(6)], "float32"), atol=1e-5)
+
+
 def test_a_batch_may_hold_photos_turned_either_way(folder):
     pytest.importorskip("triton")
     photos = [scene(seed)[:, :64] for seed in range(100, 104)]
