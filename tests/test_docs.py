@@ -32,4 +32,4 @@ def test_links_lead_somewhere_and_commands_parse(page):
     for command in re.findall(
         r"^landmark-retrieval (.*)", "".join(blocks(page, "sh")).replace("\\\n", ""), re.MULTILINE
     ):
-        cli._parser().parse_args(shlex.split(command, comments=True))
+        cli._parse(shlex.split(command, comments=True))

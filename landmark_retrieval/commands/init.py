@@ -38,12 +38,13 @@ def init(
         photos: A folder of photos like those that the model will describe.
         out: The model folder to write.
     """
-    from landmark_retrieval.model import fitting, folder
-
     root, out, config = Path(photos), Path(out), recipe(config)
     names = list_photos(root)
     if not names:
         raise UserError(f"There are no photos in {root}.")
+
+    from landmark_retrieval.model import fitting, folder
+
     if (out / MODEL_MANIFEST).exists():
         existing = folder.load(out)
         if existing.history.get("job") != _job(config, names, existing.history.get("init", {})):

@@ -65,6 +65,8 @@ def train(
         exclude: A text file of classes to leave out, one a line.
         clean: For Google Landmarks v2, take the clean list and not the full one.
     """
+    config = recipe(config)
+
     from landmark_retrieval.data.labelled import read_labelled
     from landmark_retrieval.model.folder import load, save
     from landmark_retrieval.report.training import write_report
@@ -72,7 +74,7 @@ def train(
     from landmark_retrieval.training.journal import read_events
     from landmark_retrieval.training.run import train_model
 
-    config, folder = recipe(config), RunFolder(Path(out))
+    folder = RunFolder(Path(out))
     photos = read_labelled(Path(data), clean=clean, exclude=None if exclude is None else Path(exclude))
     start = None if model is None else load(model)
     inputs = {"the list of photos and labels": photos.fingerprint, "--model": start.fingerprint() if start else None}

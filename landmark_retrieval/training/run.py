@@ -26,6 +26,8 @@ def train_model(
     trainer = _trainer(data, start, sample, config, runtime, folder)
     if config.validation.classes and not len(trainer.pools.held_out):
         progress.say("There are too few classes to hold any out: training on all, without validation.")
+    elif config.validation.classes:
+        progress.say(f"Holding out {len(trainer.pools.held_out):,} of {len(data.classes):,} classes for validation.")
     with true_float32() if runtime.precision == "float32" else nullcontext():
         trainer.run()
     model, at = trainer.model.requires_grad_(), trainer.at

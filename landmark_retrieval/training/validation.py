@@ -9,6 +9,8 @@ from landmark_retrieval.evaluation.metrics import average_precision, places
 from landmark_retrieval.training.feed import Feed
 from landmark_retrieval.training.pools import Pools
 
+_CHANCE = 0.08  # twice the spread that we allow for in one class's change of AP
+
 
 def class_scores(feed: Feed, pools: Pools) -> list[float]:
     """Each held-out class's mean AP, with every photo as a query against the rest. All processes get the first's."""
@@ -27,9 +29,9 @@ def _class_score(similarities: np.ndarray, members: np.ndarray) -> float:
 
 
 def holds_up(scores: Sequence[float], peak: Sequence[float]) -> bool:
-    """Whether a later model is as good as the best so far, within two standard errors over the classes.
+    """Whether a later model's mAP is within chance of the best so far.
 
     A small validation set saturates, and its highest score is mostly luck: a tie goes to more training.
+    The allowance is fixed, since a few classes cannot estimate their own spread.
     """
-    gains = np.subtract(scores, peak)
-    return bool(gains.mean() + 2 * gains.std(ddof=1) / np.sqrt(len(gains)) >= -1e-9)
+    return bool(np.mean(scores) >= np.mean(peak) - _CHANCE / np.sqrt(len(scores)))

@@ -73,7 +73,8 @@ def contents(folder):
 
 
 def test_training_improves_retrieval_among_its_classes(run, data, finished, leave_one_out_map):
-    changes = {"train.steps": 30, "train.augment": False, "validation.classes": 0, "train.backbone_rate": 1e-3}
+    changes = {"train.steps": 40, "train.batch": 10, "train.augment": False, "validation.classes": 0}
+    changes |= {"train.backbone_rate": 3e-3, "train.decay": 1, "loss.margin": 0.5}
     changes["mining.kind"] = "semi-hard"  # hard triplets collapse a random network
     photos, trained = read_labelled(data), run(changes, model=finished.model)
     paths = [photos.path(index) for index in range(len(photos))]

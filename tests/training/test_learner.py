@@ -93,7 +93,13 @@ def test_a_bad_step_changes_neither_weights_nor_adam(model, pixels, fault):
 
 @pytest.mark.parametrize(
     ("scores", "kept"),
-    [([0.9, 0.8, 0.7], True), ([0.9, 0.8, 0.5], True), ([0.95, 0.9, 0.8], True), ([0.8, 0.71, 0.6], False)],
+    [([0.9, 0.8, 0.7], True), ([0.9, 0.8, 0.6], True), ([0.95, 0.9, 0.8], True), ([0.8, 0.71, 0.6], False)],
 )
-def test_a_later_model_loses_only_to_a_drop_across_classes(scores, kept):
+def test_a_later_model_loses_only_to_a_clear_drop(scores, kept):
     assert holds_up(scores, [0.9, 0.8, 0.7]) is kept
+
+
+def test_a_model_that_scores_higher_than_one_that_holds_up_does_too():
+    peak = [0.99, 0.97]
+    assert holds_up([1.0, 0.93], peak) and holds_up([0.98, 0.96], peak)
+    assert not holds_up([0.6, 0.9], peak)
