@@ -18,7 +18,7 @@ def typed(kind: Any, value: Any, name: str = "it") -> Any:
         return kind(**{field.name: typed(field.type, value.get(field.name, ...), field.name) for field in fields(kind)})
     elif origin is dict and isinstance(value, dict):
         return {key: typed(arguments[1], item, name) for key, item in value.items()}
-    elif origin in (list, tuple, Sequence) and isinstance(value, list):
+    elif origin in (list, tuple, Sequence) and isinstance(value, list | tuple):
         return (tuple if origin is tuple else list)(typed(arguments[0], item, name) for item in value)
     elif (origin is Literal and value in arguments) or type(value) is kind or (kind is float and type(value) is int):
         return value

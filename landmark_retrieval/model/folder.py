@@ -74,8 +74,10 @@ def load(source: PathLike, device: str = "cpu") -> Model:
         if hashlib.sha256(content).hexdigest() != manifest["sha256"]:
             raise ValueError("its weights fail their checksum")
         tensors = safetensors.torch.load(content)
+        # A setting that is newer than the model takes its default.
+        config = typed(ModelConfig, asdict(ModelConfig()) | manifest["model"])
         with torch.random.fork_rng(devices=[]):
-            model = Model(typed(ModelConfig, manifest["model"]), typed(ImageConfig, manifest["image"]))
+            model = Model(config, typed(ImageConfig, manifest["image"]))
         if "upright.weight" in tensors:
             model.upright = Upright(tensors["upright.weight"], tensors["upright.bias"])
         if "whitening.mean" in tensors:

@@ -1,6 +1,6 @@
 """A transformer's matrix products on an x86 CPU, through the oneDNN kernels inside torch.
 
-torch gives attention, and all float32 products, to MKL, which uses neither AVX-512 nor bfloat16 on AMD's CPUs.
+On an AMD EPYC, torch's own attention and float32 products take twice as long or more.
 """
 
 from collections.abc import Callable
@@ -36,6 +36,7 @@ class _Redirected(TorchFunctionMode):
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    bias = None if bias is None else bias.to(weight.dtype)
     return torch.ops.mkldnn._linear_pointwise(x.to(weight.dtype), weight, bias, "none", [], "")
 
 

@@ -64,6 +64,12 @@ def test_a_damaged_or_newer_model_is_named_as_such(tiny_model, tmp_path, damage,
         load(tmp_path / "model")
 
 
+def test_a_model_without_a_later_setting_takes_its_default(tiny_model, tmp_path):
+    folder, settings = shutil.copytree(tiny_model, tmp_path / "model"), {"backbone": "vgg11", "clusters": 4}
+    edit(folder, model=settings)
+    assert load(folder).fingerprint() == load(tiny_model).fingerprint()
+
+
 def test_saving_never_writes_among_other_peoples_files(tiny_model, tmp_path):
     (tmp_path / "model.json").write_text('{"format": "layers-model", "version": 1}')
     with pytest.raises(UserError, match="not a model"):
