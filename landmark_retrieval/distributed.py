@@ -41,6 +41,9 @@ def join() -> None:
     import torch.distributed as dist
 
     if world_size() > 1 and not dist.is_initialized():
+        # Imported later, as timm would, its default arguments keep the group's threads alive to abort the exit.
+        import torch.distributed.nn
+
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         dist.init_process_group(backend, timeout=_PATIENCE)
         atexit.register(dist.destroy_process_group)
