@@ -75,7 +75,7 @@ class Store:
             if manifest.catalogue is not None:
                 self.catalogue = read_catalogue(path / DATA / manifest.catalogue, list(manifest.shards))
             self.descriptors = self.catalogue.rows(path / DATA, manifest.dim)
-        except (FileNotFoundError, IsADirectoryError, BadZipFile, EOFError, KeyError, ValueError) as error:
+        except (FileNotFoundError, IsADirectoryError, BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
             raise _damaged(path, error) from error
         self.names, self.sizes = self.catalogue.names, self.catalogue.records["size"]
 

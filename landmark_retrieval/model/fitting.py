@@ -75,8 +75,7 @@ def fit_ranges(model: Model, sample: Sequence[Path]) -> None:
 
 
 def finish(model: Model, sample: Sequence[Path], config: Config, runtime: Runtime) -> None:
-    """Fit what depends on the final weights."""
-    model.upright = model.whitening = None
+    """Fit what depends on the final weights. The model must not have these parts yet."""
     if model.history.get("init", {}).get("upright") and getattr(model.backbone, "has_token", False):
         model.upright = distributed.on_first(lambda: _fit_upright(model, sample[:_UPRIGHT_PHOTOS], runtime))
     _add_whitening(model, sample, config, runtime)

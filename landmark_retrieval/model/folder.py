@@ -33,7 +33,7 @@ _VERSION = 2
 def save(model: Model, folder: PathLike) -> None:
     """Write `model` to `folder`, replacing any model there. A kill leaves the old one or the new one, whole."""
     place = Path(folder).resolve()
-    if any((home / STORE_MANIFEST).exists() for home in (place, place.parent) if place in (home, home / STORE_MODEL)):
+    if (place / STORE_MANIFEST).exists() or (place.name == STORE_MODEL and (place.parent / STORE_MANIFEST).exists()):
         raise UserError(f"{folder} belongs to a store, whose descriptors need their own model. Choose another folder.")
     write(model, Path(folder))
 
@@ -74,19 +74,25 @@ def load(source: PathLike, device: str = "cpu") -> Model:
         if hashlib.sha256(content).hexdigest() != manifest["sha256"]:
             raise ValueError("its weights fail their checksum")
         tensors = safetensors.torch.load(content)
-        # A setting that is newer than the model takes its default.
-        config = typed(ModelConfig, asdict(ModelConfig()) | manifest["model"])
         with torch.random.fork_rng(devices=[]):
-            model = Model(config, typed(ImageConfig, manifest["image"]))
+            model = Model(_settings(ModelConfig, manifest["model"]), _settings(ImageConfig, manifest["image"]))
         if "upright.weight" in tensors:
             model.upright = Upright(tensors["upright.weight"], tensors["upright.bias"])
         if "whitening.mean" in tensors:
             model.whitening = Whitening(tensors["whitening.mean"], tensors["whitening.projection"])
         model.load_state_dict(tensors)
         model.history = typed(dict, manifest["history"], "history")
-    except (UserError, OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise UserError(f"The model {folder} is damaged: {str(error).rstrip('.')}. Restore it from a copy.") from error
+    except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise UserError(f"The model {folder} is damaged: {error}. Restore it from a copy.") from error
     return model.eval().to(find_device(device))
+
+
+def _settings(kind: Any, values: dict[str, Any]) -> Any:
+    """A setting that is newer than the model takes its default. One that is unknown or wrong is damage."""
+    try:
+        return typed(kind, asdict(kind(**values)))
+    except UserError as error:
+        raise ValueError(str(error).rstrip(".")) from error
 
 
 def _weights_file(folder: Path, checksum: str) -> Path:
