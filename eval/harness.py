@@ -51,7 +51,7 @@ def watch(process: subprocess.Popen) -> tuple[float, float]:
 
 def record(name: str, result: dict[str, Any]) -> None:
     """Print a result and keep it as `results/<name>.json`, with the command and hardware that gave it."""
-    command = " ".join(["python", f"eval/{Path(sys.argv[0]).name}", *sys.argv[1:]])
+    command = " ".join(["python -m", sys.modules["__main__"].__spec__.name, *sys.argv[1:]])
     text = json.dumps({"command": command, "hardware": hardware(), **result}, indent=1)
     print(text)
     RESULTS.mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import torch
-from harness import DATA
+
+from eval.harness import DATA
 
 ROOT = Path(__file__).parents[1]
 WITHOUT_VNNI = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}

@@ -4,10 +4,11 @@ import json
 import re
 from pathlib import Path
 
-import accuracy_tables
-import speed_tables
-from harness import RESULTS
 from matplotlib.figure import Figure
+
+from eval.accuracy import accuracy_tables
+from eval.harness import RESULTS
+from eval.speed import speed_tables
 
 DOCS = Path(__file__).parents[1] / "docs"
 TABLES = speed_tables.TABLES | accuracy_tables.TABLES

@@ -20,13 +20,13 @@ if TYPE_CHECKING:
     from landmark_retrieval.config import Config as Config
     from landmark_retrieval.config import Runtime as Runtime
     from landmark_retrieval.config import recipe as recipe
-    from landmark_retrieval.data.photos import Photo as Photo
-    from landmark_retrieval.descriptors.store import open_store as open_store
+    from landmark_retrieval.data.photos.reading import Photo as Photo
     from landmark_retrieval.errors import UserError as UserError
-    from landmark_retrieval.model.describing import Describer as Describer
-    from landmark_retrieval.model.folder import load as load
-    from landmark_retrieval.model.folder import save as save
-    from landmark_retrieval.model.network import Model as Model
+    from landmark_retrieval.inference.describer import Describer as Describer
+    from landmark_retrieval.models.model import Model as Model
+    from landmark_retrieval.models.model_folder import load as load
+    from landmark_retrieval.models.model_folder import save as save
+    from landmark_retrieval.store.reader import open_store as open_store
 
 COMMANDS = "demo", "download", "init", "train", "evaluate", "compare", "extract", "index", "search", "export"
 _HOMES = {
@@ -34,13 +34,13 @@ _HOMES = {
     "Config": "config",
     "Runtime": "config",
     "recipe": "config",
-    "Photo": "data.photos",
-    "open_store": "descriptors.store",
+    "Photo": "data.photos.reading",
+    "open_store": "store.reader",
     "UserError": "errors",
-    "Describer": "model.describing",
-    "load": "model.folder",
-    "save": "model.folder",
-    "Model": "model.network",
+    "Describer": "inference.describer",
+    "load": "models.model_folder",
+    "save": "models.model_folder",
+    "Model": "models.model",
 }
 __all__ = list(_HOMES)
 

@@ -21,7 +21,7 @@ from rich.console import Console
 import landmark_retrieval
 from landmark_retrieval import distributed
 from landmark_retrieval.config import Config, Runtime, recipe, recipe_names
-from landmark_retrieval.config.recipe import LABEL_FREE
+from landmark_retrieval.config.recipes import LABEL_FREE
 from landmark_retrieval.errors import UserError
 
 _NO_MEMORY = "Error: out of memory. Lower --image.sizes or --whitening.photos, or raise --train.accumulate."

@@ -87,16 +87,3 @@ def read_manifest(path: Path, kind: str, version: int) -> dict[str, Any]:
             "Upgrade landmark-retrieval."
         )
     return manifest
-
-
-def require_ours(folder: Path, marker: str, kind: str, leftovers: str = ".*") -> None:
-    """Refuse an output folder unless it is new, empty, or ours by the file `marker` in it.
-
-    Hidden files do not count, nor do those that a killed run may leave, which match `leftovers`.
-    """
-    if not (nearest := next(path for path in (folder, *folder.absolute().parents) if path.exists())).is_dir():
-        raise UserError(f"{nearest} is a file, so {folder} cannot be a {kind}. Choose a new folder for --out.")
-    if not folder.exists() or (folder / marker).is_file():
-        return
-    if any(not (entry.match(".*") or entry.match(leftovers)) for entry in folder.iterdir()):
-        raise UserError(f"{folder} exists and is not a {kind}. Choose a new or empty folder for --out.")

@@ -7,7 +7,7 @@ import torch
 
 import landmark_retrieval
 from landmark_retrieval import cli, load
-from landmark_retrieval.model import fitting
+from landmark_retrieval.training import initialisation
 
 TINY = ["--model.backbone", "test_resnet", "--init.weights", "random", "--model.clusters", "2"]
 
@@ -60,7 +60,7 @@ def test_faults_outside_the_program_end_with_a_message(
     def fail(*arguments):
         raise fault
 
-    monkeypatch.setattr(fitting, "initialise", fail)
+    monkeypatch.setattr(initialisation, "initialise", fail)
     assert cli.main(["init", str(photo_classes), "--out", str(tmp_path)]) == status
     output = capsys.readouterr()
     assert message in output.err

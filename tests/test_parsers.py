@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import landmark_retrieval as lr
+from landmark_retrieval.benchmarks.protocols import open_benchmark
 from landmark_retrieval.data.labelled import read_labelled
-from landmark_retrieval.evaluation.protocols import open_benchmark
-from landmark_retrieval.evaluation.with_model import read_turns
+from landmark_retrieval.evaluation.model_descriptors import read_turns
 
 seeded = settings(derandomize=True, max_examples=80, deadline=None, suppress_health_check=list(HealthCheck))
 A, B = "0123456789abcdef", "1e23456789012345"

@@ -11,7 +11,7 @@ from landmark_retrieval.evaluation.results import read_json, span
 from landmark_retrieval.files import PathLike
 
 if TYPE_CHECKING:
-    from landmark_retrieval.evaluation.comparing import Difference
+    from landmark_retrieval.evaluation.comparison import Difference
 
 _FEWEST_LANDMARKS = 6  # with five, the smallest possible p-value is 2 / 32
 
@@ -37,7 +37,7 @@ def compare(first: PathLike | Evaluation, second: PathLike | Evaluation) -> Comp
         first: A result that `evaluate --out` wrote: the baseline.
         second: Another, on the same benchmark and photos.
     """
-    from landmark_retrieval.evaluation.comparing import differences
+    from landmark_retrieval.evaluation.comparison import differences
 
     one, other = (each.results if isinstance(each, Evaluation) else read_json(Path(each)) for each in (first, second))
     return Comparison(differences(one, other))

@@ -8,7 +8,8 @@ from rich.text import Text
 
 from landmark_retrieval import progress
 from landmark_retrieval.config import Config, Runtime
-from landmark_retrieval.files import PathLike, read_manifest, require_ours, write_manifest
+from landmark_retrieval.files import PathLike, read_manifest, write_manifest
+from landmark_retrieval.outputs import require_our_folder
 
 _MANIFEST = "demo.json"
 _TRAINING, _UNSEEN, _VIEWS = range(96), range(100, 140), 5
@@ -40,14 +41,14 @@ def demo(*, out: PathLike = "demo", config: Config | PathLike = "demo", runtime:
     """
     from landmark_retrieval.commands.init import init
     from landmark_retrieval.commands.train import train
-    from landmark_retrieval.data.facades import write_facades
-    from landmark_retrieval.evaluation.choices import Choices
-    from landmark_retrieval.evaluation.running import runs
-    from landmark_retrieval.evaluation.scoring import score
-    from landmark_retrieval.report.demo import write_report
+    from landmark_retrieval.data.synthetic_facades import write_facades
+    from landmark_retrieval.evaluation.evaluator import runs
+    from landmark_retrieval.evaluation.options import EvaluationOptions
+    from landmark_retrieval.evaluation.scorer import score
+    from landmark_retrieval.report.demo_page import write_report
 
     out = Path(out)
-    require_ours(out, _MANIFEST, "demo")
+    require_our_folder(out, _MANIFEST, "demo")
     if (out / _MANIFEST).exists():
         read_manifest(out / _MANIFEST, "demo", 1)
     write_manifest(out / _MANIFEST, "demo", 1, {})
@@ -57,7 +58,7 @@ def demo(*, out: PathLike = "demo", config: Config | PathLike = "demo", runtime:
     start = init(training, out=out / "untrained", config=config, runtime=runtime).model
     trained = train(training, out=out / "trained", model=start, config=config, runtime=runtime).model
     before, after = (
-        score(next(runs(["folder"], unseen, Choices(model=model, cache=out / "cache", runtime=runtime))))
+        score(next(runs(["folder"], unseen, EvaluationOptions(model=model, cache=out / "cache", runtime=runtime))))
         for model in (start, trained)
     )
     write_report(out / "report.html", before, after)

@@ -6,8 +6,8 @@ from typing import Any, get_args
 
 from rich.text import Text
 
-from landmark_retrieval.data import sources
-from landmark_retrieval.data.sources import Name, Split
+from landmark_retrieval.data.downloads import addresses
+from landmark_retrieval.data.downloads.addresses import Name, Split
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import PathLike
 
@@ -49,20 +49,20 @@ def download(
         workers: How many files to fetch at a time.
         mirror: An address to fetch from in place of the publisher's, with the files under the same names.
     """
-    from landmark_retrieval.data import gldv2
-    from landmark_retrieval.data.downloads import fetch_all
+    from landmark_retrieval.data import gldv2_training
+    from landmark_retrieval.data.downloads.fetching import fetch_all
 
     _check(name, split, shards, clean, workers)
     folder = Path(directory)
     if name == "gldv2":
-        lists, rest = sources.gldv2_lists(split, clean), sources.gldv2_shards(split, shards)
+        lists, rest = addresses.gldv2_lists(split, clean), addresses.gldv2_shards(split, shards)
     else:
-        lists, rest = [], sources.BENCHMARKS[name]
+        lists, rest = [], addresses.BENCHMARKS[name]
     # The lists come first, since the clean one says which photos to keep.
-    fetched = fetch_all(sources.mirrored(lists, mirror), folder, workers)
+    fetched = fetch_all(addresses.mirrored(lists, mirror), folder, workers)
     only_clean = name == "gldv2" and split == "train" and clean
-    keep = gldv2.listed_in(folder / sources.CLEAN_LIST) if only_clean else None
-    fetched += fetch_all(sources.mirrored(rest, mirror), folder, workers, keep)
+    keep = gldv2_training.listed_in(folder / addresses.CLEAN_LIST) if only_clean else None
+    fetched += fetch_all(addresses.mirrored(rest, mirror), folder, workers, keep)
     return Downloaded(name, folder, fetched, len(lists) + len(rest) - fetched)
 
 

@@ -83,14 +83,14 @@ def evaluate(
         report: Write an HTML page with curves and each query's results.
         cache: Where descriptors are kept between runs (default: ~/.cache/landmark-retrieval).
     """
-    from landmark_retrieval.evaluation.choices import Choices
-    from landmark_retrieval.evaluation.running import runs
-    from landmark_retrieval.evaluation.scoring import score
+    from landmark_retrieval.evaluation.evaluator import runs
+    from landmark_retrieval.evaluation.options import EvaluationOptions
+    from landmark_retrieval.evaluation.scorer import score
 
     names = list(dict.fromkeys([name] if isinstance(name, str) else name))
     if not names or not set(names) <= set(get_args(Name)):
         raise UserError(f"The benchmarks are {', '.join(get_args(Name))}, not {name!r}.")
-    choices = Choices(
+    choices = EvaluationOptions(
         model=_path(model),
         rankings=_path(rankings),
         descriptors=_path(descriptors),
@@ -117,7 +117,7 @@ def evaluate(
     if found and csv:
         results.write_csv(csv, found)
     if found and report:
-        from landmark_retrieval.report.evaluation import write_report
+        from landmark_retrieval.report.evaluation_page import write_report
 
         write_report(report, scored)
     return Evaluation(distributed.gather(found)[0])

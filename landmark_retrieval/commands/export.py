@@ -15,7 +15,7 @@ from landmark_retrieval.files import PathLike
 if TYPE_CHECKING:
     import numpy as np
 
-    from landmark_retrieval.descriptors.store import Store
+    from landmark_retrieval.store.reader import Store
 
 _Named = tuple[list[str], "np.ndarray"]
 _PAIRS_EACH = 20
@@ -56,8 +56,8 @@ def export(
         exact: For pairs: compare with every descriptor, even if the store has an index.
         gnd: For revisitop: gnd_roxford5k.pkl or gnd_rparis6k.pkl, which gives the order and the queries' boxes.
     """
-    from landmark_retrieval.descriptors import exports
-    from landmark_retrieval.descriptors.store import open_store
+    from landmark_retrieval.store import export_formats
+    from landmark_retrieval.store.reader import open_store
 
     _check_options(format, queries=queries, top=top, exact=exact or None, gnd=gnd)
     out, files = Path(out), []
@@ -65,7 +65,7 @@ def export(
 
         def claim(suffix: str = "") -> Path:
             files.append(out.parent / (out.name.removesuffix(".npy") + suffix) if suffix else out)
-            return stack.enter_context(exports.claimed(files[-1]))
+            return stack.enter_context(export_formats.claimed(files[-1]))
 
         path = claim()
         if format == "onnx":
@@ -74,17 +74,17 @@ def export(
         store = open_store(source)
         others = None if queries is None else _open_queries(queries, store)
         if format == "pairs":
-            exports.write_lines(path, _pair_lines(store, others, top or _PAIRS_EACH, exact))
+            export_formats.write_lines(path, _pair_lines(store, others, top or _PAIRS_EACH, exact))
         elif format == "hloc":
-            exports.write_hloc(path, store)
+            export_formats.write_hloc(path, store)
         elif format == "revisitop":
             database, asked = _revisited(store, Path(gnd)) if gnd else map(_whole, filter(None, (store, others)))
-            exports.write_names(claim(".txt"), database[0])
-            exports.write_names(claim(".queries.txt"), asked[0])
-            exports.write_revisitop(path, database[1], asked[1])
+            export_formats.write_names(claim(".txt"), database[0])
+            export_formats.write_names(claim(".queries.txt"), asked[0])
+            export_formats.write_revisitop(path, database[1], asked[1])
         else:
-            exports.write_names(claim(".txt"), store.names)
-            (exports.write_npy if format == "npy" else exports.write_faiss)(path, store)
+            export_formats.write_names(claim(".txt"), store.names)
+            (export_formats.write_npy if format == "npy" else export_formats.write_faiss)(path, store)
     return Exported(files)
 
 
@@ -101,8 +101,8 @@ def _check_options(format: str, **options: Any) -> None:
 
 
 def _write_onnx(path: Path, source: PathLike) -> None:
-    from landmark_retrieval.model.folder import load
-    from landmark_retrieval.model.onnx import write_onnx
+    from landmark_retrieval.models.model_folder import load
+    from landmark_retrieval.models.onnx_export import write_onnx
 
     # Off the main thread, where Ctrl-C cannot strike inside torch's tracer and abort the process.
     with ThreadPoolExecutor(1) as pool:
@@ -110,7 +110,7 @@ def _write_onnx(path: Path, source: PathLike) -> None:
 
 
 def _open_queries(path: PathLike, database: "Store") -> "Store":
-    from landmark_retrieval.descriptors.store import model_digest, open_store
+    from landmark_retrieval.store.reader import model_digest, open_store
 
     queries = open_store(path)
     if model_digest(queries.path) != model_digest(database.path):
@@ -122,8 +122,8 @@ def _open_queries(path: PathLike, database: "Store") -> "Store":
 
 
 def _pair_lines(store: "Store", queries: "Store | None", top: int, exact: bool) -> Iterator[str]:
-    from landmark_retrieval.descriptors.exports import require_names
     from landmark_retrieval.ranking.pairs import pairs_between, pairs_within
+    from landmark_retrieval.store.export_formats import require_names
 
     if queries is None and len(store) < 2:
         raise UserError(f"The store {store.path} has one photo, so there is nothing to pair.")
@@ -139,10 +139,10 @@ def _whole(store: "Store") -> _Named:
 
 def _revisited(store: "Store", gnd: Path) -> list[_Named]:
     """The database and the queries' boxes, in the order that revisitop assumes."""
-    from landmark_retrieval.data.photos import Photo
-    from landmark_retrieval.evaluation.layout import stem
-    from landmark_retrieval.evaluation.protocols import PROTOCOLS
-    from landmark_retrieval.model.folder import load
+    from landmark_retrieval.benchmarks.locating import stem
+    from landmark_retrieval.benchmarks.protocols import PROTOCOLS
+    from landmark_retrieval.data.photos.reading import Photo
+    from landmark_retrieval.models.model_folder import load
 
     if not gnd.is_file() or gnd.name not in ("gnd_roxford5k.pkl", "gnd_rparis6k.pkl"):
         raise UserError(f"--gnd takes the file gnd_roxford5k.pkl or gnd_rparis6k.pkl; {gnd} is neither.")

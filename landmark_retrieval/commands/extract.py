@@ -9,13 +9,14 @@ from rich.text import Text
 
 from landmark_retrieval import distributed, progress
 from landmark_retrieval.config import Config, Runtime, recipe
-from landmark_retrieval.config.recipe import LABEL_FREE
+from landmark_retrieval.config.recipes import LABEL_FREE
 from landmark_retrieval.errors import UserError, some
-from landmark_retrieval.files import STORE_MANIFEST, PathLike, require_ours
+from landmark_retrieval.files import STORE_MANIFEST, PathLike
+from landmark_retrieval.outputs import require_our_folder
 
 if TYPE_CHECKING:
-    from landmark_retrieval.model.describing import Describer
-    from landmark_retrieval.model.network import Model
+    from landmark_retrieval.inference.describer import Describer
+    from landmark_retrieval.models.model import Model
 
 _SAMPLE = 1000
 
@@ -69,12 +70,12 @@ def extract(
         root: The folder that names are relative to, and that a list's relative paths start from.
         prune: Go on even if much of the store would be dropped.
     """
-    from landmark_retrieval.descriptors.sources import find_photos
-    from landmark_retrieval.descriptors.store import Manifest
-    from landmark_retrieval.descriptors.updating import has_begun, update_store
+    from landmark_retrieval.data.photos.selection import find_photos
+    from landmark_retrieval.store.reader import Manifest
+    from landmark_retrieval.store.writer import has_begun, update_store
 
     out = Path(out)
-    require_ours(out, STORE_MANIFEST, "store")
+    require_our_folder(out, STORE_MANIFEST, "store")
     manifest = Manifest.read(out) if has_begun(out) else None
     distributed.barrier()  # all have looked at the store before the first one changes it
     root, names = find_photos(photos, root, Path(manifest.root) if manifest else None)
@@ -91,21 +92,21 @@ def extract(
 
 
 def _start_model(root: Path, names: list[str], config: Config | PathLike | None, runtime: Runtime) -> "Describer":
-    from landmark_retrieval.model import fitting
-    from landmark_retrieval.model.describing import Describer
+    from landmark_retrieval.inference.describer import Describer
+    from landmark_retrieval.training import initialisation
 
     settings = recipe(config or LABEL_FREE)
-    sample = fitting.sample_photos(len(names), lambda index: root / names[index], settings)[:_SAMPLE]
+    sample = initialisation.sample_photos(len(names), lambda index: root / names[index], settings)[:_SAMPLE]
     which = "the given recipe" if isinstance(config, Config) else f"the recipe {config or LABEL_FREE}"
     progress.say(f"Making a model from {which} ({settings.model.backbone}) and {len(sample):,} photos.")
-    model = fitting.initialise(sample, settings, runtime)
+    model = initialisation.initialise(sample, settings, runtime)
     model.history["recipe"] = {key: asdict(settings)[key] for key in ("init", "whitening", "seed")}
     return Describer(model, runtime)
 
 
 def _load_model(source: PathLike, config: Config | PathLike | None, runtime: Runtime) -> "Describer":
-    from landmark_retrieval.model.describing import Describer
-    from landmark_retrieval.model.folder import load
+    from landmark_retrieval.inference.describer import Describer
+    from landmark_retrieval.models.model_folder import load
 
     model = load(source)
     if config is not None:
@@ -116,8 +117,9 @@ def _load_model(source: PathLike, config: Config | PathLike | None, runtime: Run
 def _require_made_from(model: "Model", config: Config, source: PathLike) -> None:
     """A recipe cannot change a model that exists, so one that differs from it must not pass unnoticed."""
     actual = {"model": asdict(model.config), "image": asdict(model.image), **model.history.get("recipe", {})}
-    made = recipe(config, actual)
-    if differing := [section for section in actual if getattr(made, section) != getattr(config, section)]:
+    asked = asdict(config) | {"seed": {"seed": config.seed}}
+    actual |= {"seed": {"seed": actual["seed"]}} if "seed" in actual else {}
+    if differing := [section for section, own in actual.items() if asked[section] | own != asked[section]]:
         raise UserError(
             f"The model in {source} was made with other settings ({some(differing)}). Leave out the recipe to "
             "use that model, or choose a new --out, without --model, to make another."

@@ -36,8 +36,8 @@ def index(store: PathLike) -> Indexed:
     Args:
         store: A store made by extract.
     """
-    from landmark_retrieval.descriptors.store import open_store
-    from landmark_retrieval.ranking.compressed import build_index, index_file, write_index
+    from landmark_retrieval.ranking.compressed_index import build_index, index_file, write_index
+    from landmark_retrieval.store.reader import open_store
 
     opened = open_store(store)
     built, path = build_index(opened), index_file(opened)

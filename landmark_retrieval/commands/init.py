@@ -10,9 +10,10 @@ from rich.text import Text
 
 from landmark_retrieval import distributed
 from landmark_retrieval.config import Config, Runtime, recipe
-from landmark_retrieval.data.listing import list_photos
+from landmark_retrieval.data.photos.listing import list_photos
 from landmark_retrieval.errors import UserError
-from landmark_retrieval.files import MODEL_MANIFEST, PathLike, require_ours
+from landmark_retrieval.files import MODEL_MANIFEST, PathLike
+from landmark_retrieval.outputs import require_our_folder
 
 
 @dataclass(frozen=True)
@@ -43,19 +44,20 @@ def init(
     if not names:
         raise UserError(f"There are no photos in {root}.")
 
-    from landmark_retrieval.model import fitting, folder
+    from landmark_retrieval.models import model_folder
+    from landmark_retrieval.training import initialisation
 
     if (out / MODEL_MANIFEST).exists():
-        existing = folder.load(out)
+        existing = model_folder.load(out)
         if existing.history.get("job") != _job(config, names, existing.history.get("init", {})):
             raise UserError(f"{out} already holds another model. Choose a new --out, or delete that one.")
         return Initialised(out, existing.dim)
-    require_ours(out, MODEL_MANIFEST, "model", leftovers=folder.WEIGHTS)
-    sample = fitting.sample_photos(len(names), lambda index: root / names[index], config)
-    model = fitting.initialise(sample, config, runtime)
+    require_our_folder(out, MODEL_MANIFEST, "model", leftovers=model_folder.WEIGHTS)
+    sample = initialisation.sample_photos(len(names), lambda index: root / names[index], config)
+    model = initialisation.initialise(sample, config, runtime)
     model.history["job"] = _job(config, names, model.history["init"])
     if distributed.is_first():
-        folder.save(model, out)
+        model_folder.save(model, out)
     distributed.barrier()
     return Initialised(out, model.dim)
 
@@ -64,4 +66,5 @@ def _job(config: Config, names: list[str], recorded: Container[str]) -> str:
     """A hash of the photos and settings. One that is newer than the model, and so not `recorded`, does not count."""
     settings = {key: asdict(config)[key] for key in ("model", "image", "init", "whitening", "seed")}
     settings["init"] = {name: value for name, value in settings["init"].items() if name in recorded}
+    settings["model"] = {name: value for name, value in settings["model"].items() if value != {}}
     return hashlib.sha256(ascii((settings, names)).encode()).hexdigest()

@@ -14,7 +14,7 @@ from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import PathLike
 
 if TYPE_CHECKING:
-    from landmark_retrieval.descriptors.store import Store
+    from landmark_retrieval.store.reader import Store
 
 
 class Match(NamedTuple):
@@ -68,7 +68,7 @@ def search(
         report: Also write this HTML contact sheet, which shows why the best results match.
         root: Where the store's photos are now, if they have moved. Only --report and --rerank local read them.
     """
-    from landmark_retrieval.descriptors.store import open_store
+    from landmark_retrieval.store.reader import open_store
 
     if top < 1:
         raise UserError(f"--top must be 1 or more, not {top}.")
@@ -76,19 +76,19 @@ def search(
         raise UserError("--box takes four numbers: x1 y1 x2 y2.")
     opened = open_store(store)
 
-    from landmark_retrieval.ranking.querying import Searcher, describer_of, list_queries
+    from landmark_retrieval.ranking.queries import Searcher, describer_of, list_queries
     from landmark_retrieval.ranking.reranking import Reranker
 
     queries = list_queries(photos, box, opened.as_stored)
     if report is not None:
-        from landmark_retrieval.report import matches, page
+        from landmark_retrieval.report import page, search_page
 
         page.check_page_path(Path(report), "matches.html")
     needs_photos = report is not None or (rerank is not None and Reranker.needs_photos(rerank))
     searcher = Searcher(opened, describer_of(opened, runtime), _photo_root(opened, root, needs_photos))
     answers = searcher.answer(queries, top, rerank, exact)
     if report is not None:
-        matches.write_matches(Path(report), searcher, answers, rerank)
+        search_page.write_matches(Path(report), searcher, answers, rerank)
     results = [
         [Match(opened.names[row], float(score)) for row, score in zip(answer.rows, answer.scores, strict=True)]
         for answer in answers

@@ -68,11 +68,11 @@ def train(
     config = recipe(config)
 
     from landmark_retrieval.data.labelled import read_labelled
-    from landmark_retrieval.model.folder import load, save
-    from landmark_retrieval.report.training import write_report
-    from landmark_retrieval.training.folder import RunFolder, flat_settings
-    from landmark_retrieval.training.journal import read_events
-    from landmark_retrieval.training.run import train_model
+    from landmark_retrieval.models.model_folder import load, save
+    from landmark_retrieval.report.training_page import write_report
+    from landmark_retrieval.training.event_log import read_events
+    from landmark_retrieval.training.run_folder import RunFolder, flat_settings
+    from landmark_retrieval.training.training_run import train_model
 
     folder = RunFolder(Path(out))
     photos = read_labelled(Path(data), clean=clean, exclude=None if exclude is None else Path(exclude))

@@ -1,11 +1,13 @@
 """Settings as frozen dataclasses. Each default is written here once; recipes hold only what differs."""
 
-from landmark_retrieval.config.model import ImageConfig, InitConfig, ModelConfig, WhiteningConfig
-from landmark_retrieval.config.recipe import Config, recipe, recipe_names
+from landmark_retrieval.config.model_settings import ImageConfig, InitConfig, ModelConfig, WhiteningConfig
+from landmark_retrieval.config.recipes import Config, recipe, recipe_names
 from landmark_retrieval.config.runtime import Precision, Rerank, Runtime
-from landmark_retrieval.config.training import LossConfig, MiningConfig, TrainConfig, ValidationConfig
+from landmark_retrieval.config.search_settings import BenchmarkConfig, RerankConfig
+from landmark_retrieval.config.training_settings import LossConfig, MiningConfig, TrainConfig, ValidationConfig
 
 __all__ = [
+    "BenchmarkConfig",
     "Config",
     "ImageConfig",
     "InitConfig",
@@ -14,6 +16,7 @@ __all__ = [
     "ModelConfig",
     "Precision",
     "Rerank",
+    "RerankConfig",
     "Runtime",
     "TrainConfig",
     "ValidationConfig",

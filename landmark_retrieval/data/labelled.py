@@ -11,9 +11,9 @@ from unicodedata import normalize
 import numpy as np
 
 from landmark_retrieval import progress
-from landmark_retrieval.data import gldv2
-from landmark_retrieval.data.listing import list_photos
-from landmark_retrieval.data.tables import read_table
+from landmark_retrieval.data import gldv2_training
+from landmark_retrieval.data.csv_files import read_table
+from landmark_retrieval.data.photos.listing import list_photos
 from landmark_retrieval.errors import UserError, some
 from landmark_retrieval.files import read_lines
 
@@ -97,8 +97,8 @@ def read_labelled(data: Path, *, clean: bool = True, exclude: Path | None = None
     if len(packed) < 2:
         raise UserError(f"Training needs photos of two classes or more, and {data} gives {len(packed)}.")
     overlap_removed = bool(unwanted) or listed <= overlap.keys()
-    if not overlap_removed and gldv2.is_root(data):
-        progress.say(f"Oxford and Paris landmarks may stay in: {data} has no complete {gldv2.CATEGORIES}.")
+    if not overlap_removed and gldv2_training.is_root(data):
+        progress.say(f"Oxford and Paris landmarks may stay in: {data} has no complete {gldv2_training.CATEGORIES}.")
     return LabelledSet(root.absolute(), packed, leave_out & listed, overlap_removed)
 
 
@@ -114,8 +114,12 @@ def _open(data: Path, clean: bool) -> tuple[Path, Iterable[_Class], dict[str, bo
         raise UserError(f"{data} does not exist. Give a folder per class, a CSV file or a GLDv2 root.")
     if not data.is_dir():
         return data.parent, _table_classes(data), {}
-    if gldv2.is_root(data):
-        return gldv2.photo_folder(data), gldv2.read_classes(data, clean), gldv2.read_overlap(data)
+    if gldv2_training.is_root(data):
+        return (
+            gldv2_training.photo_folder(data),
+            gldv2_training.read_classes(data, clean),
+            gldv2_training.read_overlap(data),
+        )
     return data, _folder_classes(data), {}
 
 
@@ -128,7 +132,7 @@ def _folder_classes(root: Path) -> Iterator[_Class]:
     if not classes:
         raise UserError(f"{root} has no photos in sub-folders. Give each class a folder of its own.")
     # In these two cases the top folders would pass for classes, and the run would learn nonsense.
-    if all(gldv2.is_photo_name(photos[0]) for photos in classes.values()):
+    if all(gldv2_training.is_photo_name(photos[0]) for photos in classes.values()):
         raise UserError(f"{root} holds GLDv2 photos but no list. Give the folder with train.csv or metadata/.")
     if {name.casefold() for name in classes} <= _SPLITS:
         raise UserError(f"The folders in {root} ({some(classes)}) are splits, not classes. Give one of them.")

@@ -6,10 +6,10 @@ from dataclasses import replace
 from itertools import islice, pairwise
 from pathlib import Path
 
-from landmark_retrieval.data.tables import read_table
+from landmark_retrieval.benchmarks import protocols
+from landmark_retrieval.benchmarks.ground_truth import Benchmark, Query, Ranking
+from landmark_retrieval.data.csv_files import read_table
 from landmark_retrieval.errors import UserError, some
-from landmark_retrieval.evaluation import protocols
-from landmark_retrieval.evaluation.benchmark import Benchmark, Query, Ranking
 from landmark_retrieval.files import read_lines
 
 Lists = dict[str, dict[str, int]]

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from landmark_retrieval.errors import UserError
-from landmark_retrieval.files import read_manifest, read_text, write_text
-from landmark_retrieval.typed import typed
+from landmark_retrieval.files import read_manifest, write_text
+from landmark_retrieval.outputs import require_our_file
 
 _KIND, _VERSION = "result", 1
 _COLUMNS = ["benchmark", "query", "landmark", "setting", "positives", "ap"]
@@ -110,7 +110,9 @@ def read_json(path: Path) -> list[Result]:
 
 
 def _result(content: Any) -> Result:
-    result: Result = typed(Result, content)
+    import msgspec
+
+    result = msgspec.convert(content, Result)
     if not all(0 <= score.ap <= 100 + 1e-9 for score in result.per_query):
         raise ValueError("an AP is out of range")
     scored = {score.setting for score in result.per_query}
@@ -135,15 +137,8 @@ def _as_text(cell: str) -> str:
 
 
 def check_json_path(path: Path) -> None:
-    """Refuse to replace a file that is not a result of ours."""
-    if path.exists():
-        try:
-            read_manifest(path, _KIND, _VERSION)
-        except UserError as error:
-            raise UserError(f"{path} exists and is not a result of ours. Choose another --out.") from error
+    require_our_file(path, f'"format": "landmark-retrieval {_KIND}"', "result", "--out")
 
 
 def check_csv_path(path: Path) -> None:
-    """Refuse to replace a file that is not a table of ours."""
-    if path.exists() and (path.is_dir() or not read_text(path).startswith(",".join(_COLUMNS) + "\n")):
-        raise UserError(f"{path} exists and is not a table of ours. Choose another --csv.")
+    require_our_file(path, ",".join(_COLUMNS), "table", "--csv")

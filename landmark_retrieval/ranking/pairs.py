@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from landmark_retrieval import progress
-from landmark_retrieval.descriptors.store import Store
-from landmark_retrieval.ranking.compressed import searcher
+from landmark_retrieval.ranking.compressed_index import searcher
+from landmark_retrieval.store.reader import Store
 
 
 def pairs_within(store: Store, top: int, exact: bool) -> Iterator[tuple[str, str]]:

@@ -9,8 +9,8 @@ from landmark_retrieval.config import Rerank
 from landmark_retrieval.config.checks import require
 
 if TYPE_CHECKING:
-    from landmark_retrieval.data.photos import Photo, PhotoLike
-    from landmark_retrieval.model.describing import Describer
+    from landmark_retrieval.data.photos.reading import Photo, PhotoLike
+    from landmark_retrieval.inference.describer import Describer
 
 _MATCHED, _AGREEMENT_WEIGHT = 20, 5 / 3
 
@@ -77,7 +77,7 @@ class Reranker:
         self._score = _METHODS[method]
         self._matcher = None
         if self.needs_photos(method):
-            from landmark_retrieval.ranking.matching import Matcher
+            from landmark_retrieval.ranking.local_matching import Matcher
 
             assert describer is not None
             self._matcher = Matcher(describer)

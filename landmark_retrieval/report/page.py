@@ -9,9 +9,9 @@ import jinja2
 from PIL import Image
 
 from landmark_retrieval.config import ImageConfig
-from landmark_retrieval.data.photos import BadPhoto, PhotoLike, read_views
-from landmark_retrieval.errors import UserError
+from landmark_retrieval.data.photos.reading import BadPhoto, PhotoLike, read_views
 from landmark_retrieval.files import written_aside
+from landmark_retrieval.outputs import require_our_file
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,13 +27,7 @@ _templates = jinja2.Environment(
 
 def check_page_path(path: Path, template: str) -> None:
     """Refuse to replace anything but an earlier page from the same template. Call it before long work."""
-    if not path.exists():
-        return
-    if path.is_file():
-        with path.open("rb") as file:
-            if f'content="landmark-retrieval {template}"'.encode() in file.read(512):
-                return
-    raise UserError(f"{path} exists and is not a report of ours from this command. Choose another name.")
+    require_our_file(path, f'content="landmark-retrieval {template}"', "report", "--report")
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:

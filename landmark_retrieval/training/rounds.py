@@ -10,9 +10,9 @@ from torch import Tensor
 
 from landmark_retrieval import distributed
 from landmark_retrieval.config import Config
-from landmark_retrieval.model.backbones import Features
-from landmark_retrieval.model.heads import NetVLADHead
-from landmark_retrieval.training.feed import Feed
+from landmark_retrieval.models.backbones.families import Features
+from landmark_retrieval.models.heads import NetVLADHead
+from landmark_retrieval.training.loader import TrainingLoader
 from landmark_retrieval.training.mining import RankMiner
 from landmark_retrieval.training.pools import Stream
 
@@ -21,7 +21,7 @@ _EXAMPLES = 3
 
 
 @dataclass
-class Plan:
+class RoundPlan:
     """A round's steps, what the log says of its pool, and a few of its triplets by kind."""
 
     steps: list[list[int]]
@@ -29,7 +29,7 @@ class Plan:
     examples: dict[str, list[list[int]]] = field(default_factory=dict)
 
 
-def plan_round(feed: Feed, pool: np.ndarray, config: Config, number: int) -> Plan:
+def plan_round(feed: TrainingLoader, pool: np.ndarray, config: Config, number: int) -> RoundPlan:
     """The first process's plan, on every process."""
     plan = _mine(feed, pool, config, number) if config.loss.name == "triplet" else _group(feed, pool, config)
     if isinstance(head := feed.model.head, NetVLADHead) and plan.steps:
@@ -38,7 +38,7 @@ def plan_round(feed: Feed, pool: np.ndarray, config: Config, number: int) -> Pla
     return distributed.gather(plan)[0]
 
 
-def _mine(feed: Feed, pool: np.ndarray, config: Config, number: int) -> Plan:
+def _mine(feed: TrainingLoader, pool: np.ndarray, config: Config, number: int) -> RoundPlan:
     photos, descriptors = feed.describe(pool, "Describing the pool")
     labels = feed.data.labels[photos]
     miner = RankMiner(config.mining, [config.seed, Stream.MINING, number])
@@ -48,21 +48,21 @@ def _mine(feed: Feed, pool: np.ndarray, config: Config, number: int) -> Plan:
     facts = {"described": len(photos), "unreadable": len(pool) - len(photos), "triplets": len(triplets)}
     shares = {kind: len(rows) / tried for kind, rows in kinds.items()} | {"rejected": 1 - len(triplets) / tried}
     examples = {kind: rows[:_EXAMPLES].tolist() for kind, rows in kinds.items() if len(rows)}
-    return Plan(_steps(list(triplets), config.train.batch), facts | shares, examples)
+    return RoundPlan(_steps(list(triplets), config.train.batch), facts | shares, examples)
 
 
-def _group(feed: Feed, pool: np.ndarray, config: Config) -> Plan:
+def _group(feed: TrainingLoader, pool: np.ndarray, config: Config) -> RoundPlan:
     """Losses that find their own pairs take the pool as it comes."""
     photos = feed.readable(pool)
     classes = np.split(photos, np.flatnonzero(np.diff(feed.data.labels[photos])) + 1)
-    return Plan(_steps(classes, config.train.batch), {"described": 0, "unreadable": len(pool) - len(photos)})
+    return RoundPlan(_steps(classes, config.train.batch), {"described": 0, "unreadable": len(pool) - len(photos)})
 
 
 def _steps(groups: list[np.ndarray], batch: int) -> list[list[int]]:
     return [np.concatenate(groups[start : start + batch]).tolist() for start in range(0, len(groups), batch)]
 
 
-def _cluster_usage(feed: Feed, head: NetVLADHead, photos: np.ndarray) -> float:
+def _cluster_usage(feed: TrainingLoader, head: NetVLADHead, photos: np.ndarray) -> float:
     """The perplexity of the mean assignment over K: 1 if all clusters are used alike, 1/K if only one is."""
     layer = head.netvlad
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from landmark_retrieval import distributed
-from landmark_retrieval.evaluation.metrics import average_precision, places
-from landmark_retrieval.training.feed import Feed
+from landmark_retrieval.benchmarks.metrics import average_precision, places
+from landmark_retrieval.training.loader import TrainingLoader
 from landmark_retrieval.training.pools import Pools
 
 _CHANCE = 0.08  # twice the spread that we allow for in one class's change of AP
 
 
-def class_scores(feed: Feed, pools: Pools) -> list[float]:
+def class_scores(feed: TrainingLoader, pools: Pools) -> list[float]:
     """Each held-out class's mean AP, with every photo as a query against the rest. All processes get the first's."""
     photos, descriptors = feed.describe(pools.validation, "Validating")
     labels, similarities = feed.data.labels[photos], (descriptors @ descriptors.T).cpu().numpy()

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from landmark_retrieval.commands.download import download
-from landmark_retrieval.data import archives, sources
+from landmark_retrieval.data.downloads import addresses, archives
 from landmark_retrieval.data.labelled import read_labelled
 from landmark_retrieval.errors import UserError
 
@@ -307,13 +307,13 @@ def test_the_retrieval_split_brings_index_test_and_solution(server, tmp_path):
 
 
 def test_all_shards_are_the_default():
-    assert [len(sources.gldv2_shards(split, None)) for split in ("train", "retrieval")] == [500, 120]
+    assert [len(addresses.gldv2_shards(split, None)) for split in ("train", "retrieval")] == [500, 120]
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)
 @given(st.lists(st.lists(st.integers(0, 499), min_size=1, max_size=2).map(sorted), min_size=1, max_size=4))
 def test_ranges_include_both_ends_and_each_shard_once(ranges):
-    shards = sources.gldv2_shards("train", ", ".join("-".join(map(str, ends)) for ends in ranges))
+    shards = addresses.gldv2_shards("train", ", ".join("-".join(map(str, ends)) for ends in ranges))
     expected = [n for n in range(500) if any(ends[0] <= n <= ends[-1] for ends in ranges)]
     assert [int(shard.name[-7:-4]) for shard in shards] == expected
 

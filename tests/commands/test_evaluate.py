@@ -10,9 +10,9 @@ from PIL import Image
 
 from landmark_retrieval import Photo, UserError, cli, evaluate, export, extract, load, save
 from landmark_retrieval.config import ImageConfig, Runtime
-from landmark_retrieval.evaluation import running
-from landmark_retrieval.model.describing import Describer
-from landmark_retrieval.model.whitening import Whitening
+from landmark_retrieval.evaluation import evaluator
+from landmark_retrieval.inference.describer import Describer
+from landmark_retrieval.models.whitening import Whitening
 
 
 @pytest.fixture(autouse=True)
@@ -184,12 +184,12 @@ def test_a_store_and_distractors_score_as_the_model_does(oxford, tiny_model, tmp
 def test_the_reranker_sees_junk_but_not_a_query_that_is_left_out(oxford, holidays, tiny_model, monkeypatch):
     shortlists = []
 
-    class Reverser(running.Reranker):
+    class Reverser(evaluator.Reranker):
         def __call__(self, query, candidates, query_photo=None, photos=()):
             shortlists.append([photo.source[-10:-4] for photo in photos])
             return np.arange(len(candidates))[::-1], None
 
-    monkeypatch.setattr(running, "Reranker", Reverser)
+    monkeypatch.setattr(evaluator, "Reranker", Reverser)
     assert evaluate("oxford5k", oxford, model=tiny_model, subset=True, rerank="local").map == pytest.approx(100 / 6)
     evaluate("holidays", holidays, model=tiny_model, subset=True, rerank="local")
     assert len(shortlists[0]) == 5

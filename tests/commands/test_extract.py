@@ -62,9 +62,9 @@ def test_a_folder_that_is_not_ours_is_left_alone(tmp_path, photo_classes, store)
 def test_a_killed_run_is_resumed_from_its_journal(tmp_path, photo_classes, store):
     """The child stalls on its last photo, once a checkpoint is due after every one."""
     code = (
-        "import sys, time, landmark_retrieval as lr; from landmark_retrieval.descriptors import journal, updating;"
-        "journal._SECONDS, real = 0, updating.checksum;"
-        "updating.checksum = lambda path: time.sleep(600) if path.endswith('5/3.jpg') else real(path);"
+        "import sys, time, landmark_retrieval as lr; from landmark_retrieval.store import journal, writer;"
+        "journal._SECONDS, real = 0, writer.checksum;"
+        "writer.checksum = lambda path: time.sleep(600) if path.endswith('5/3.jpg') else real(path);"
         "lr.extract(sys.argv[1], out=sys.argv[2], model=sys.argv[3])"
     )
     with subprocess.Popen([sys.executable, "-c", code, photo_classes, tmp_path, store]) as child:

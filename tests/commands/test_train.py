@@ -10,16 +10,16 @@ from filelock import FileLock
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from training_jobs import CACHED_VGG, small_config, weights, write_classes
 
+from eval.inputs.training_jobs import CACHED_VGG, small_config, weights, write_classes
 from landmark_retrieval import Runtime, UserError, cli, load, recipe, train
 from landmark_retrieval.config import Config, recipe_names
 from landmark_retrieval.data.labelled import read_labelled
-from landmark_retrieval.report import training as report
-from landmark_retrieval.training import loop
-from landmark_retrieval.training.journal import read_events
-from landmark_retrieval.training.learner import Learner
+from landmark_retrieval.report import training_page as report
+from landmark_retrieval.training import trainer
+from landmark_retrieval.training.event_log import read_events
 from landmark_retrieval.training.mining import RankMiner
+from landmark_retrieval.training.optimiser_step import OptimiserStep
 from landmark_retrieval.training.pools import Pools
 
 EXACT = Runtime(device="cpu", precision="float32")
@@ -53,7 +53,7 @@ def run(data, tmp_path, monkeypatch):
 @pytest.fixture
 def interrupted(run, monkeypatch):
     """`run`, with Ctrl-C pressed during the fourth step."""
-    step = Learner.step
+    step = OptimiserStep.step
 
     def pressing(learner, number, *arguments):
         if number == 3:
@@ -62,7 +62,7 @@ def interrupted(run, monkeypatch):
 
     def interrupted(*arguments, **options):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Learner, "step", pressing)
+            patch.setattr(OptimiserStep, "step", pressing)
             run(*arguments, **options)
 
     return interrupted
@@ -208,8 +208,8 @@ def test_empty_rounds_are_announced(run, monkeypatch, capsys, empty, remark):
 
 
 def test_a_run_that_learns_nothing_is_an_error(run, monkeypatch, tmp_path):
-    mine, step = RankMiner.mine, Learner.step
-    monkeypatch.setattr(Learner, "step", lambda self, number, x, *rest: step(self, number, x * torch.nan, *rest))
+    mine, step = RankMiner.mine, OptimiserStep.step
+    monkeypatch.setattr(OptimiserStep, "step", lambda self, number, x, *rest: step(self, number, x * torch.nan, *rest))
     with pytest.raises(UserError, match="finite"):
         run()
     monkeypatch.setattr(RankMiner, "mine", lambda self, rows, labels, *rest: mine(self, rows, labels * 0, *rest))
@@ -220,7 +220,7 @@ def test_a_run_that_learns_nothing_is_an_error(run, monkeypatch, tmp_path):
 
 def test_a_start_that_beats_training_is_kept_and_said_to_be(run, finished, monkeypatch):
     scores = iter([0.9, 0.5, 0.4])
-    monkeypatch.setattr(loop, "class_scores", lambda feed, pools: [next(scores)] * 2)
+    monkeypatch.setattr(trainer, "class_scores", lambda feed, pools: [next(scores)] * 2)
     trained = run(model=finished.model)
     assert torch.equal(weights(trained.model), weights(finished.model))
     assert "STARTING weights" in trained.__rich__().plain and "starting weights" in trained.report.read_text()

@@ -185,7 +185,7 @@ def test_an_id_that_a_spreadsheet_made_a_number_is_refused(google):
 
 
 def test_a_generated_root_is_held_without_an_object_per_photo(tmp_path):
-    generator = runpy.run_path(Path(__file__).parents[2] / "eval" / "gldv2_root.py")
+    generator = runpy.run_path(Path(__file__).parents[2] / "eval/inputs/gldv2_root.py")
     generator["write_gldv2_root"](tmp_path, 2000, 20)
     tracemalloc.start()
     labelled = read_labelled(tmp_path)

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 
 from landmark_retrieval import UserError, evaluate
-from landmark_retrieval.evaluation import layout, protocols, ranked_lists
+from landmark_retrieval.benchmarks import locating, protocols
+from landmark_retrieval.evaluation import ranked_lists
 
 
 @pytest.fixture
@@ -157,7 +158,7 @@ def test_any_result_file_gives_ascending_places_or_a_message(tmp_path_factory, w
     path = tmp_path_factory.getbasetemp() / "any.dat"
     path.write_text(" ".join(words))
     try:
-        lists = ranked_lists.read_lists(path, layout.stem)
+        lists = ranked_lists.read_lists(path, locating.stem)
     except UserError as error:
         assert str(path) in str(error)
     else:

@@ -10,7 +10,7 @@ import pytest
 
 pytest.importorskip("triton")
 
-SCRIPT = Path(__file__).parents[2] / "eval" / "kernel_resources.py"
+ROOT = Path(__file__).parents[2]
 # The most that one block may ask for, by compute capability.
 SHARED_KILOBYTES = {75: 64, 80: 163, 86: 99, 90: 227, 100: 227}
 NEWEST_INSTRUCTION = {80: "mma.sync", 86: "mma.sync", 90: "wgmma.mma_async", 100: "tcgen05.mma"}
@@ -19,8 +19,8 @@ WITH_PRODUCTS = {"assign_kernel", "aggregate_kernel", "assign_backward_kernel", 
 
 @pytest.mark.parametrize("capability", SHARED_KILOBYTES)
 def test_every_kernel_compiles_once_fits_the_chip_and_uses_its_tensor_cores(capability, tmp_path):
-    command = [sys.executable, SCRIPT, "--chips", str(capability)]
-    subprocess.run(command, check=True, env={**os.environ, "EVAL_RESULTS": str(tmp_path)})
+    command = [sys.executable, "-m", "eval.speed.kernel_resources", "--chips", str(capability)]
+    subprocess.run(command, check=True, cwd=ROOT, env={**os.environ, "EVAL_RESULTS": str(tmp_path)})
     result = json.loads((tmp_path / "kernel_resources.json").read_text())
 
     assert result["recompiled_for_other_sizes"] == 0

@@ -4,7 +4,7 @@ from PIL import Image
 
 from landmark_retrieval import Describer, Photo, UserError, load
 from landmark_retrieval.config import ImageConfig
-from landmark_retrieval.ranking.matching import Matcher, agreement
+from landmark_retrieval.ranking.local_matching import Matcher, agreement
 from landmark_retrieval.ranking.reranking import Reranker
 
 

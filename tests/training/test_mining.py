@@ -3,9 +3,9 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mining import described_pool, loop_triplets, mined_triplets
 from pytorch_metric_learning.losses import TripletMarginLoss
 
+from eval.speed.miner import described_pool, loop_triplets, mined_triplets
 from landmark_retrieval.config import MiningConfig
 from landmark_retrieval.training.mining import RankMiner
 

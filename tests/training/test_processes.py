@@ -5,14 +5,13 @@ import signal
 import time
 
 import pytest
-import training_kills
-import training_processes
-import training_scale
-from gldv2_root import write_gldv2_root
-from training_jobs import launch, small_config, write_classes
 
+from eval.inputs.gldv2_root import write_gldv2_root
+from eval.inputs.training_jobs import launch, small_config, write_classes
+from eval.reliability import training_kills, training_processes
+from eval.speed import training_scale
 from landmark_retrieval.training.checkpoint import read_checkpoint
-from landmark_retrieval.training.journal import read_events
+from landmark_retrieval.training.event_log import read_events
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,76 @@
+"""Small training runs in processes of their own, for the checks that kill or multiply them."""
+
+import multiprocessing
+import os
+import sys
+
+import numpy as np
+import torch
+
+from landmark_retrieval import Runtime, load, recipe, train
+from landmark_retrieval.data.synthetic_facades import draw_building, photograph
+
+# Forked from a server that has the libraries loaded, a run starts at once.
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(
+    [
+        "albumentations",
+        "torch._dynamo",
+        "torch.utils.tensorboard",
+        "landmark_retrieval.training.training_run",
+        "landmark_retrieval.report.training_page",
+    ]
+)
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+
+SMALL = {
+    "model.backbone": "test_resnet",
+    "model.clusters": 4,
+    "init.weights": "random",
+    "init.photos": 16,
+    "image.sizes": [96],
+    "whitening.dim": 0,
+    "train.steps": 6,
+    "train.batch": 3,
+    "train.warmup": 2,
+    "train.backbone_rate": 1e-4,
+    "train.head_rate": 1e-3,
+    "validation.every": 3,
+}
+CACHED_VGG = {"model.backbone": "vgg11", "image.sizes": [64], "train.frozen": 4, "train.augment": False}
+
+
+def small_config(changes=None):
+    return recipe("paper", SMALL | (changes or {}))
+
+
+def write_classes(folder, classes=10, each=3):
+    """Synthetic façades, a folder for each."""
+    rng = np.random.default_rng(0)
+    for label in range(classes):
+        building = draw_building(rng)
+        (folder / f"{label:02}").mkdir(parents=True)
+        for view in range(each):
+            photograph(building, rng).resize((128, 96)).save(folder / f"{label:02}" / f"{view}.jpg")
+    return folder
+
+
+def launch(data, out, config):
+    """Start `train` on one CPU thread, and return its process."""
+    process = _CONTEXT.Process(target=_train_quietly, args=(data, out, config))
+    process.start()
+    return process
+
+
+def _train_quietly(data, out, config):
+    torch.set_num_threads(1)
+    with open(os.devnull, "w") as sys.stderr:  # noqa: PTH123
+        try:
+            train(data, out=out, config=config, runtime=Runtime(device="cpu"))
+        finally:
+            sys.stderr = sys.__stderr__
+
+
+def weights(folder):
+    """A model's parameters as one vector."""
+    return torch.cat([parameter.detach().flatten() for parameter in load(folder).parameters()])

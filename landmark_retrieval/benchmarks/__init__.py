@@ -1,0 +1,1 @@
+"""The benchmarks: where each is published, how it is read, and how it is scored."""

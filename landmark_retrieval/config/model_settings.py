@@ -1,0 +1,94 @@
+"""What a model is, what it is shown, and how it is started without labels."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from landmark_retrieval.config.checks import Options, check_fields, no_options, require
+
+_LARGEST_SIZE = 16_384
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """The architecture.
+
+    Args:
+        backbone: A timm model's name, or an import path such as backbones.py:MyBackbone.
+        head: What turns the backbone's output into one vector: netvlad, gem, or for a transformer token (its
+            class token) or attended (NetVLAD on the patches that the class token attends to, joined to it).
+            Or an import path, such as heads.py:MyHead.
+        pools: Sizes of the stride-1 max pools before NetVLAD; 1 is no pooling.
+        clusters: NetVLAD's number of clusters.
+        local_dim: The length to which the attended head projects each patch.
+        backbone_options: The backbone's own keyword arguments, as {name: value, …}.
+        head_options: The same for a head of your own.
+    """
+
+    backbone: str = "vgg16.tv_in1k"
+    head: str = "netvlad"
+    pools: tuple[int, ...] = (2, 3)
+    clusters: int = 64
+    local_dim: int | None = None
+    backbone_options: Options = no_options()
+    head_options: Options = no_options()
+
+    def __post_init__(self) -> None:
+        check_fields(self, "model.", pools=1, clusters=1, local_dim=1)
+        distinct = len(set(self.pools) & {1, 2, 3}) == len(self.pools)
+        require(distinct, f"model.pools takes each of 1, 2 and 3 at most once, not {self.pools}.")
+        if self.head == "attended":
+            require(self.local_dim and self.pools == (1,), "The attended head needs a local_dim, and pools [1].")
+
+
+@dataclass(frozen=True)
+class ImageConfig:
+    """How photos are resized for describing.
+
+    Args:
+        sizes: Resolutions in pixels. The descriptors of several are summed.
+        resize: square stretches a photo or box to size × size. aspect scales a photo's longer side to
+            the size; a box keeps its photo's scale, except that a transformer is shown it at the full size.
+    """
+
+    sizes: tuple[int, ...] = (336,)
+    resize: Literal["square", "aspect"] = "square"
+
+    def __post_init__(self) -> None:
+        check_fields(self, "image.", sizes=16)
+        require(max(self.sizes) <= _LARGEST_SIZE, f"image.sizes must be {_LARGEST_SIZE:,} or less, not {self.sizes}.")
+
+
+@dataclass(frozen=True)
+class InitConfig:
+    """The label-free start.
+
+    Args:
+        weights: The backbone's: pretrained (from the Hugging Face hub), random, or a local file.
+        photos: At most this many photos are sampled for k-means.
+        alpha: Sharpness of the soft assignment at the start.
+        upright: For a transformer: learn to tell sideways photos, and turn them when describing.
+    """
+
+    weights: str = "pretrained"
+    photos: int = 500
+    alpha: float = 30.0
+    upright: bool = False
+
+    def __post_init__(self) -> None:
+        check_fields(self, "init.", photos=1, alpha=0)
+
+
+@dataclass(frozen=True)
+class WhiteningConfig:
+    """PCA whitening, the last stage of init and train.
+
+    Args:
+        dim: Dimensions to keep; 0 turns whitening off. Unless given: 2,048 from 8,192 photos or more, else off.
+        photos: At most this many photos are sampled for the fit.
+    """
+
+    dim: int | None = None
+    photos: int = 65_000
+
+    def __post_init__(self) -> None:
+        check_fields(self, "whitening.", dim=0, photos=1)

@@ -1,0 +1,1 @@
+"""Finding photos on disk, and reading them as a viewer shows them."""

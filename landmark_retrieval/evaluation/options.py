@@ -1,0 +1,49 @@
+"""What to score, and under which protocol."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from landmark_retrieval.config import Rerank, Runtime
+from landmark_retrieval.errors import UserError
+
+_APPLIES_TO = {
+    "sizes": ("model",),
+    "resize": ("model",),
+    "whitening": ("model",),
+    "turns": ("model",),
+    "query_descriptors": ("descriptors",),
+    "box": ("model", "descriptors"),
+    "rerank": ("model", "descriptors"),
+    "distractors": ("model", "descriptors"),
+}
+
+
+@dataclass(frozen=True)
+class EvaluationOptions:
+    """The options of `evaluate`, which documents them. An option that would have no effect is refused."""
+
+    model: Path | None = None
+    rankings: Path | None = None
+    descriptors: Path | None = None
+    query_descriptors: Path | None = None
+    photos: Path | None = None
+    distractors: Path | None = None
+    turns: Path | None = None
+    cache: Path | None = None
+    subset: bool = False
+    box: bool | None = None
+    sizes: Sequence[int] | None = None
+    resize: Literal["square", "aspect"] | None = None
+    whitening: bool | None = None
+    rerank: Rerank | None = None
+    runtime: Runtime = Runtime()
+
+    def __post_init__(self) -> None:
+        sources = [name for name in ("model", "rankings", "descriptors") if getattr(self, name)]
+        if len(sources) != 1:
+            raise UserError("Say what to score with exactly one of --model, --rankings and --descriptors.")
+        for option, applies_to in _APPLIES_TO.items():
+            if getattr(self, option) is not None and sources[0] not in applies_to:
+                raise UserError(f"--{option} has no effect with --{sources[0]}. Leave it out.")

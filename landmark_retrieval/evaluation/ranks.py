@@ -1,0 +1,107 @@
+"""From descriptors to each query's ranking, exactly, without sorting the database and in bounded memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from landmark_retrieval.benchmarks import metrics
+from landmark_retrieval.benchmarks.ground_truth import Benchmark, Query, Ranking
+from landmark_retrieval.errors import UserError
+
+_SCORES_AT_ONCE = 2**27
+_VALUES_AT_ONCE = 2**19  # a block stays in cache between its lengths and its scores
+
+Reorder = Callable[[Query, np.ndarray, np.ndarray, list[str]], np.ndarray]
+"""From a query, its (D,) descriptor, and its shortlist's (M, D) descriptors and names, to their new order."""
+
+
+@dataclass(frozen=True)
+class NamedDescriptors:
+    """Named descriptors: the `chosen` rows of an (N, D) array-like, or all of them. `origin` is for messages."""
+
+    origin: object
+    rows: Any
+    names: Sequence[str | int]
+    chosen: np.ndarray | None = None
+    prefix: str = ""
+
+    def name(self, index: int) -> str:
+        return f"{self.prefix}{self.names[index]}"
+
+    def read(self, which: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Some descriptors as float32, and their lengths."""
+        block = np.asarray(self.rows[which if self.chosen is None else self.chosen[which]], np.float32)
+        lengths = np.sqrt(np.einsum("nd,nd->n", block, block))
+        if not (fine := np.isfinite(lengths) & (lengths > 0)).all():
+            name = self.name(np.arange(len(self.names))[which][fine.argmin()])
+            raise UserError(f"{self.origin}: the descriptor of {name} is zero or not finite.")
+        return block, lengths
+
+    def unit(self, which: slice | np.ndarray) -> np.ndarray:
+        block, lengths = self.read(which)
+        return block / lengths[:, None]
+
+
+def search(
+    benchmark: Benchmark,
+    queries: NamedDescriptors,
+    parts: Sequence[NamedDescriptors],
+    depth: int,
+    reorder: Reorder | None = None,
+) -> Iterator[Ranking]:
+    """Rank by cosine, ties to the earlier photo. `parts` are the database, then any distractors.
+
+    Each ranking has its best `depth` photos, which are also what `reorder` is given.
+    """
+    for part in parts:
+        if part.rows.shape[1] != queries.rows.shape[1]:
+            raise UserError(
+                f"{part.origin} has descriptors of {part.rows.shape[1]:,} values, and {queries.origin} of "
+                f"{queries.rows.shape[1]:,}. They must come from one model."
+            )
+    position = {name: index for index, name in enumerate(benchmark.database)}
+    starts = np.cumsum([0, *(len(part.names) for part in parts)])
+    step = min(max(1, _SCORES_AT_ONCE // starts[-1]), len(benchmark.queries))
+    scores = np.empty((step, starts[-1]), np.float32)
+    for first in range(0, len(benchmark.queries), step):
+        vectors = queries.unit(slice(first, first + step))
+        for part, start in zip(parts, starts, strict=False):
+            _fill(scores[: len(vectors), start : start + len(part.names)], vectors, part)
+        for query, vector, row in zip(benchmark.queries[first : first + step], vectors, scores, strict=False):
+            if is_left_out := query.left_out and query.photo in position:
+                row[position[query.photo]] = -np.inf
+            labelled = list(query.labelled())
+            found = metrics.places(row, np.array([position[name] for name in labelled], np.int64))
+            best = _best(row, min(depth, len(row) - is_left_out))
+            owners = np.searchsorted(starts, best, "right") - 1
+            top = [parts[owner].name(index) for owner, index in zip(owners, best - starts[owners], strict=True)]
+            if reorder is not None:
+                shortlist = _gather(parts, owners, best - starts[owners])
+                top = [top[index] for index in reorder(query, vector, shortlist, top)]
+            places = dict(zip(labelled, found.tolist(), strict=True))
+            yield Ranking(places | {name: place for place, name in enumerate(top)}, top)
+
+
+def _fill(scores: np.ndarray, queries: np.ndarray, part: NamedDescriptors) -> None:
+    step = max(256, _VALUES_AT_ONCE // queries.shape[1])
+    for start in range(0, len(part.names), step):
+        block, lengths = part.read(slice(start, start + step))
+        np.divide(queries @ block.T, lengths, out=scores[:, start : start + step])
+
+
+def _best(scores: np.ndarray, count: int) -> np.ndarray:
+    if not count:
+        return np.zeros(0, np.int64)
+    # At least `count` scores reach a sample's `count`-th best, and few others do.
+    sample = scores[:: max(1, min(32, len(scores) // (32 * count)))]
+    candidates = np.flatnonzero(scores >= np.partition(sample, -count)[-count])
+    return candidates[np.argsort(-scores[candidates], kind="stable")[:count]]
+
+
+def _gather(parts: Sequence[NamedDescriptors], owners: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    rows = np.empty((len(indices), parts[0].rows.shape[1]), np.float32)
+    for owner in np.unique(owners):
+        rows[owners == owner] = parts[owner].unit(indices[owners == owner])
+    return rows

@@ -1,0 +1,26 @@
+"""A model's identity: a hash of all that decides its descriptors. It can be read from a folder without torch."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from landmark_retrieval.files import MODEL_MANIFEST
+
+
+def fingerprint(description: Mapping[str, Any]) -> str:
+    """From the content of a `model.json`. Stores hold it, so settings that older models lack count only when set."""
+    architecture = {name: value for name, value in description["model"].items() if value != {}}
+    deciding = [description["sha256"], architecture, description["image"]]
+    if description.get("preprocessing", 1) != 1:
+        deciding.append(description["preprocessing"])
+    return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
+
+
+def read_fingerprint(folder: Path) -> str:
+    """That of the model saved in `folder`; empty if it cannot be read."""
+    try:
+        return fingerprint(json.loads((folder / MODEL_MANIFEST).read_bytes()))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return ""

@@ -1,0 +1,49 @@
+"""A model as an ONNX graph with free batch and photo size."""
+
+import json
+import logging
+import warnings
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+
+from landmark_retrieval.errors import UserError
+from landmark_retrieval.models.model import Model
+
+
+def write_onnx(model: Model, path: Path) -> None:
+    """Write `model.forward`: `pixels`, (B, 3, H, W) RGB from 0 to 1, to (B, dim) `descriptors`.
+
+    Resizing is left to the caller, so the settings for it go into the metadata.
+    """
+    if find_spec("onnxscript") is None:
+        raise UserError("ONNX export needs two more packages: pip install onnx onnxscript.")
+    stride, window = model.backbone.stride, model.head.window
+    # Above 1, which torch.export would take for a constant.
+    example = torch.zeros(2, 3, stride * (window + 4), stride * (window + 5))
+    free = torch.export.Dim.DYNAMIC
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                model.eval(),
+                (example,),
+                input_names=["pixels"],
+                output_names=["descriptors"],
+                dynamic_shapes=[{0: free, 2: free, 3: free}],
+                opset_version=18,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise UserError(f"{model.config.backbone} cannot be exported with a free photo size: {error}") from error
+    assert program is not None
+    shape = program.model.graph.inputs[0].shape
+    assert shape is not None
+    if any(shape.is_static(axis) for axis in (0, 2, 3)):
+        raise UserError(f"{model.config.backbone} takes one photo size only, so it cannot be exported.")
+    program.rename_axes({str(shape[0]): "batch", str(shape[2]): "height", str(shape[3]): "width"})
+    settings = {**asdict(model.image), "stride": stride, "smallest": stride * window}
+    program.model.metadata_props.update({key: json.dumps(value) for key, value in settings.items()})
+    program.save(path, external_data=False)

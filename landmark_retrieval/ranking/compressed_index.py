@@ -1,0 +1,193 @@
+"""A compressed index that proposes candidates, which are then scored exactly from the store.
+
+Its files are named after the store's revision, so an index of other contents is never even opened.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from landmark_retrieval import progress
+from landmark_retrieval.errors import UserError
+from landmark_retrieval.files import read_manifest, write_manifest, written_aside
+from landmark_retrieval.ranking.exact_search import top_k
+from landmark_retrieval.store.export_formats import save_faiss
+from landmark_retrieval.store.reader import Store
+
+Search = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
+"""From (Q, D) queries and k to their scores and indices, as `top_k` gives them."""
+
+_FOLDER, _VERSION = "index", 1
+_TARGET_RECALL, _TUNING_QUERIES, _TUNING_K = 0.98, 500, 11  # ten neighbours, and the query's own row
+_LONGEST, _PROJECTED = 2048, 1024
+_ROUNDS, _MOST_CANDIDATES = 10, 4096
+
+
+@dataclass(frozen=True)
+class CompressedIndex:
+    """Inverted lists of 2 bits a value. A query reads `probes` lists, and scores its best `candidates` exactly.
+
+    `recall` is the share of the true ten nearest that it found, for a sample of the store's own photos.
+    """
+
+    store: Store
+    lists: Any
+    probes: int
+    candidates: int
+    recall: float = 0.0
+
+    def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        import faiss
+
+        k = min(k, len(self.store))
+        # The settings were tuned for ten results; a longer list reaches further from the query.
+        probes = round(self.probes * math.sqrt(max(1, k / _TUNING_K)))
+        count = min(self.candidates + 4 * max(0, k - _TUNING_K), len(self.store))
+        inverted = faiss.extract_index_ivf(self.lists)
+        inverted.nprobe = min(probes, inverted.nlist)  # with more, faiss's fast scan gives every row one score
+        proposed = np.sort(self.lists.search(queries, count)[1])
+        scores, indices = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
+        short = (proposed >= 0).sum(axis=1) < k
+        for at in np.flatnonzero(~short):
+            rows = proposed[at][proposed[at] >= 0]
+            exact = self.store.rows(rows) @ queries[at]
+            order = np.argsort(-exact, kind="stable")[:k]
+            scores[at], indices[at] = exact[order], rows[order]
+        if short.any():
+            scores[short], indices[short] = top_k(queries[short], self.store.blocks(), k)
+        return scores, indices
+
+
+def searcher(store: Store, exact: bool = False) -> Search:
+    """Search through the store's index if it has a current one, and otherwise exactly."""
+    index = None if exact else read_index(store)
+    if index is None and not exact and any((store.path / _FOLDER).glob("*.json")):
+        progress.say("The store has changed since it was indexed, so the search is exact. Run `index` again.")
+    return index.search if index else lambda queries, k: top_k(queries, store.blocks(keep_mapped=True), k)
+
+
+def index_file(store: Store) -> Path:
+    return store.path / _FOLDER / f"{store.manifest.revision}.faiss"
+
+
+def read_index(store: Store) -> CompressedIndex | None:
+    """The index of exactly these contents, if there is one."""
+    path = index_file(store)
+    if not path.with_suffix(".json").exists():
+        return None
+    import faiss
+
+    try:
+        settings = read_manifest(path.with_suffix(".json"), "search index", _VERSION)
+        probes, candidates = (msgspec.convert(settings[name], int) for name in ("probes", "candidates"))
+        if probes < 1 or candidates < _TUNING_K:
+            raise ValueError("it would find nothing")
+        with path.open("rb") as file:
+            lists = faiss.read_index(faiss.PyCallbackIOReader(file.read))  # type: ignore[attr-defined]
+        return CompressedIndex(store, lists, probes, candidates, settings["recall"])
+    except (UserError, OSError, RuntimeError, KeyError, ValueError, MemoryError) as error:
+        raise UserError(
+            f"The index {path} is damaged, or from a newer release. Run `index` again, or pass --exact."
+        ) from error
+
+
+def write_index(index: CompressedIndex) -> None:
+    """Keep `index` in its store, in place of earlier ones."""
+    path = index_file(index.store)
+    with written_aside(path) as aside:
+        save_faiss(aside, index.lists)
+    settings = {"probes": index.probes, "candidates": index.candidates, "recall": index.recall}
+    write_manifest(path.with_suffix(".json"), "search index", _VERSION, settings)
+    # Revisions sort by age, and a later one may have been indexed meanwhile.
+    for pattern in ("*.json", "*.faiss", ".*.partial"):
+        for other in list(path.parent.glob(pattern)):
+            if other.name.lstrip(".") < path.stem or other.name.startswith(f".{path.stem}"):
+                other.unlink(missing_ok=True)
+
+
+def build_index(store: Store) -> CompressedIndex:
+    """Train on a seeded sample, add every descriptor, and find the cheapest search that is accurate enough."""
+    rng = np.random.default_rng(0)
+    lists = _train(store, rng)
+    with progress.bar("Indexing", len(store)) as advance:
+        for block in store.blocks():
+            lists.add(block)
+            advance(len(block))
+    return _tune(CompressedIndex(store, lists, probes=4, candidates=64), _sample(store, _TUNING_QUERIES, rng))
+
+
+def _sample(store: Store, count: int, rng: np.random.Generator) -> np.ndarray:
+    return np.sort(rng.choice(len(store), min(count, len(store)), replace=False))
+
+
+def _train(store: Store, rng: np.random.Generator) -> Any:
+    import faiss
+
+    count = max(1, min(round(2 * math.sqrt(len(store))), len(store) // 64))
+    projection = _projection(store, rng)
+    dim = store.manifest.dim if projection is None else len(projection)
+
+    def sample(size: int) -> np.ndarray:
+        rows = _sample(store, size, rng)
+        parts = (store.rows(rows[at : at + 512]) for at in range(0, len(rows), 512))
+        return np.vstack([part if projection is None else part @ projection.T for part in parts])
+
+    kmeans = faiss.Kmeans(dim, count, niter=1, spherical=True, min_points_per_centroid=1)
+    with progress.bar("Clustering", _ROUNDS) as advance:
+        # On one fixed sample, each descriptor holds on to the list that it helped to place, and groups stay split.
+        for _ in range(_ROUNDS):
+            kmeans.train(sample(40 * count), init_centroids=kmeans.centroids)
+            advance(1)
+    lists: Any = faiss.index_factory(dim, f"IVF{count},PQ{dim // 2}x4fsr", faiss.METRIC_INNER_PRODUCT)
+    lists.quantizer.add(kmeans.centroids)
+    lists.pq.cp.min_points_per_centroid = 1  # or a small store gets warnings
+    examples = sample(4096)
+    lists.train(np.resize(examples, (max(len(examples), 16), dim)))  # a 4-bit code needs 16 of them
+    if projection is None:
+        return lists
+    transform = faiss.LinearTransform(store.manifest.dim, dim, False)
+    faiss.copy_array_to_vector(projection.ravel(), transform.A)
+    transform.is_trained = True
+    return faiss.IndexPreTransform(transform, lists)
+
+
+def _projection(store: Store, rng: np.random.Generator) -> np.ndarray | None:
+    """A (d, D) map for descriptors that are too long, onto their main directions, or of odd length."""
+    dim = store.manifest.dim
+    if dim <= _LONGEST:
+        return np.eye(dim + 1, dim, dtype=np.float32) if dim % 2 else None
+    sample = store.rows(_sample(store, 2 * _PROJECTED, rng))
+    values, vectors = np.linalg.eigh(sample @ sample.T)
+    directions = (vectors / np.sqrt(values.clip(min=1e-4)))[:, -_PROJECTED:].T @ sample
+    return np.pad(directions, ((0, len(directions) % 2), (0, 0)))
+
+
+def _tune(index: CompressedIndex, rows: np.ndarray) -> CompressedIndex:
+    """Double the probes or the candidates, whichever helps more, until the recall is reached."""
+    import faiss
+
+    queries = index.store.descriptors[rows]
+    measured = partial(_measured, queries=queries, truth=top_k(queries, index.store.blocks(), _TUNING_K)[0])
+    most_probes = faiss.extract_index_ivf(index.lists).nlist
+    index = measured(index)
+    while index.recall < _TARGET_RECALL:
+        steps = [replace(index, probes=2 * index.probes)] if index.probes < most_probes else []
+        if index.candidates < _MOST_CANDIDATES:
+            steps.append(replace(index, candidates=2 * index.candidates))
+        if not steps:
+            break
+        index = max(map(measured, steps), key=lambda step: step.recall)
+    return index
+
+
+def _measured(index: CompressedIndex, queries: np.ndarray, truth: np.ndarray) -> CompressedIndex:
+    """Compared by score, so that one duplicate is as good as another; each query's own row does not count."""
+    scores = index.search(queries, _TUNING_K)[0]
+    found = (scores >= truth[:, -1:] - 1e-5)[:, 1:]
+    return replace(index, recall=float(found.mean()) if found.size else 1.0)

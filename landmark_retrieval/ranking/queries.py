@@ -1,0 +1,111 @@
+"""From query photos to their matches in a store: describe, search, re-rank."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from landmark_retrieval import progress
+from landmark_retrieval.config import Rerank, Runtime
+from landmark_retrieval.data.photos.listing import list_photos, read_list
+from landmark_retrieval.data.photos.reading import BadPhoto, Box, Photo, listed
+from landmark_retrieval.errors import UserError
+from landmark_retrieval.inference.describer import Describer
+from landmark_retrieval.models.model_folder import load
+from landmark_retrieval.ranking.compressed_index import searcher
+from landmark_retrieval.ranking.reranking import Reranker
+from landmark_retrieval.store.reader import Store, model_digest
+
+
+class Query(NamedTuple):
+    """One that was only `found` in a folder is skipped if it cannot be read; one asked for by name is an error."""
+
+    name: str
+    photo: Photo
+    found: bool = False
+
+
+class Answer(NamedTuple):
+    """A query, its descriptor, and its matches as rows of the store, best first."""
+
+    query: Query
+    descriptor: np.ndarray
+    rows: np.ndarray
+    scores: np.ndarray
+
+
+def list_queries(photos: Any, box: Box | None, as_stored: bool) -> list[Query]:
+    """The queries in one or several photos, of any kind that `describe` takes, or folders, or lists of paths."""
+    queries = []
+    for number, given in enumerate(listed(photos)):
+        photo = given if isinstance(given, Photo) else Photo(given, as_stored=as_stored)
+        if not isinstance(photo.source, str | Path):
+            queries.append(Query(f"query {number}", photo))
+        elif Path(photo.source).is_dir():
+            paths = (Path(photo.source, name) for name in list_photos(Path(photo.source)))
+            queries += [Query(str(path), replace(photo, source=path), found=True) for path in paths]
+        elif Path(photo.source).suffix.lower() == ".txt":
+            lines = read_list(Path(photo.source), Path(photo.source).parent)
+            queries += [Query(line, replace(photo, source=line)) for line in lines]
+        else:
+            queries.append(Query(str(photo.source), photo))
+    if box is None:
+        return queries
+    if len(queries) != 1:
+        raise UserError(f"--box belongs to one query, but there are {len(queries):,}.")
+    return [Query(queries[0].name, replace(queries[0].photo, box=box))]
+
+
+def describer_of(store: Store, runtime: Runtime) -> Describer:
+    """The store's model. The latest stays loaded, since loading takes longer than a search."""
+    return _loaded(store.path.resolve(), model_digest(store.path), runtime)
+
+
+@lru_cache(maxsize=1)
+def _loaded(store: Path, digest: str, runtime: Runtime) -> Describer:
+    return Describer(load(store), runtime)
+
+
+@dataclass(frozen=True)
+class Searcher:
+    """A store, a describer with its model, and the folder where its photos are now."""
+
+    store: Store
+    describer: Describer
+    root: Path
+
+    def photo(self, row: int) -> Photo:
+        return Photo(self.root / self.store.names[row], as_stored=self.store.as_stored)
+
+    def answer(self, queries: list[Query], top: int, rerank: Rerank | None, exact: bool) -> list[Answer]:
+        described = list(self._describe(queries))
+        if not described:
+            raise UserError("There are no readable photos among the queries.")
+        reranker = Reranker(rerank, self.describer) if rerank else None
+        depth = max(top, reranker.depth) if reranker else top
+        scores, rows = searcher(self.store, exact)(np.stack([descriptor for _, descriptor in described]), depth)
+        answers = [Answer(*query, *found) for query, *found in zip(described, rows, scores, strict=True)]
+        if reranker:
+            for answer in answers:
+                self._rerank(reranker, answer)
+        return [answer._replace(rows=answer.rows[:top], scores=answer.scores[:top]) for answer in answers]
+
+    def _describe(self, queries: list[Query]) -> Iterable[tuple[Query, np.ndarray]]:
+        outputs = self.describer.stream([query.photo for query in queries])
+        for query, output in zip(queries, outputs, strict=True):
+            if not isinstance(output, BadPhoto):
+                yield query, output.value.numpy()
+            elif query.found:
+                progress.say(f"Skipped {query.name!r}: {output.reason}.")
+            else:
+                raise output
+
+    def _rerank(self, reranker: Reranker, answer: Answer) -> None:
+        """Re-order the head of the answer in place."""
+        head = answer.rows[: reranker.depth]
+        photos = [self.photo(row) for row in head]
+        order, scores = reranker(answer.descriptor, self.store.descriptors[head], answer.query.photo, photos)
+        head[:], answer.scores[: len(head)] = head[order], scores

@@ -1,0 +1,118 @@
+"""One optimiser step, with the same gradient however it is split over processes and passes."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from landmark_retrieval import distributed
+from landmark_retrieval.config import Runtime, TrainConfig
+from landmark_retrieval.errors import UserError
+from landmark_retrieval.inference.precisions import cpu_has_bfloat16
+from landmark_retrieval.models.model import Model
+from landmark_retrieval.training.collectives import gather_equal
+
+
+def rate_factor(config: TrainConfig, step: int) -> float:
+    """The learning rate at `step` (from 0) over its peak: a linear rise, then an exponential fall."""
+    if step < config.warmup:
+        return (step + 1) / config.warmup
+    return config.decay ** ((step - config.warmup) / max(1, config.steps - 1 - config.warmup))
+
+
+class _Trainable(nn.Module):
+    """The stages after the frozen ones, and the head."""
+
+    def __init__(self, model: Model, frozen: int, side: int, mixed: bool) -> None:
+        super().__init__()
+        self.model, self.frozen, self.side, self.mixed = model, frozen, side, mixed
+
+    def forward(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, torch.bfloat16) if self.mixed else nullcontext():
+            output = self.model.backbone(x, self.frozen)
+        return self.model.pool(output, (self.side, self.side))
+
+
+class OptimiserStep:
+    """The trainable parameters, the loss and Adam."""
+
+    def __init__(self, model: Model, loss: nn.Module, config: TrainConfig, runtime: Runtime, side: int) -> None:
+        stages = model.backbone.stages
+        if config.frozen > len(stages):
+            raise UserError(f"train.frozen is {config.frozen}, but {model.config.backbone} has {len(stages)} stages.")
+        stages[: config.frozen].requires_grad_(False)
+        if not any(parameter.requires_grad for parameter in model.parameters()):
+            raise UserError("Every stage is frozen and this head has nothing to learn. Lower train.frozen.")
+        self.config, self.loss = config, loss.to(model.device)
+        self.parameters = {
+            name: parameter
+            for name, parameter in (*model.named_parameters(), *loss.named_parameters("loss"))
+            if parameter.requires_grad
+        }
+        backbone = [p for name, p in self.parameters.items() if name.startswith("backbone.")]
+        others = [p for name, p in self.parameters.items() if not name.startswith("backbone.")]
+        self.optimiser: Any = torch.optim.Adam([{"params": backbone}, {"params": others}], fused=True)
+        mixed = runtime.precision != "float32" and _has_bfloat16(model.device)
+        self.network: Any = _Trainable(model, config.frozen, side, mixed)
+        if distributed.world_size() > 1:
+            self.network = DistributedDataParallel(self.network)
+
+    def step(self, number: int, inputs: Tensor, labels: Tensor, intact: bool) -> Tensor:
+        """Learn from this process's `inputs`, given the whole step's `labels`, and return the loss.
+
+        Every process takes the loss over all descriptors, then sends its own rows' gradient back through
+        the network. Unless `intact` and finite everywhere, the step changes nothing and returns NaN.
+        """
+        parts = inputs.chunk(self.config.accumulate)
+        with torch.set_grad_enabled(len(parts) == 1):  # several parts' activations are made again below
+            own = torch.cat([self.network(part) for part in parts])
+        descriptors = gather_equal(own.detach() * (1 if intact else torch.nan)).requires_grad_()
+        loss = self.loss(descriptors[: len(labels)], labels)
+        loss.backward()
+        assert descriptors.grad is not None
+        # DistributedDataParallel averages where a sum is wanted.
+        gradient = descriptors.grad.split(len(own))[distributed.rank()] * distributed.world_size()
+        if len(parts) == 1:
+            own.backward(gradient)
+        else:
+            for part, rows in zip(parts, gradient.chunk(self.config.accumulate), strict=True):
+                with nullcontext() if part is parts[-1] else getattr(self.network, "no_sync", nullcontext)():
+                    self.network(part).backward(rows)
+        return self._update(number, loss.detach())
+
+    def _update(self, number: int, loss: Tensor) -> Tensor:
+        rates = self.config.backbone_rate, self.config.head_rate
+        for group, rate in zip(self.optimiser.param_groups, rates, strict=True):
+            group["lr"] = rate * rate_factor(self.config, number)
+        gradients = [parameter.grad for parameter in self.parameters.values() if parameter.grad is not None]
+        finite = (loss + nn.utils.get_total_norm(gradients)).isfinite()
+        # How GradScaler has fused Adam skip a step: the device decides, and the host does not wait.
+        self.optimiser.found_inf = (~finite).float()
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        return loss.where(finite, torch.nan)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The loss's own weights, and Adam's state under its parameters' names."""
+        tensors = self.loss.state_dict(prefix="loss.")
+        for name, parameter in self.parameters.items():
+            tensors |= {f"adam.{name}.{key}": value for key, value in self.optimiser.state[parameter].items()}
+        return tensors
+
+    def load_state_dict(self, tensors: dict[str, Tensor]) -> None:
+        self.loss.load_state_dict({name: tensors[f"loss.{name}"] for name in self.loss.state_dict()})
+        for name, parameter in self.parameters.items():
+            if f"adam.{name}.step" in tensors:
+                state = self.optimiser.state[parameter]
+                state["step"] = tensors[f"adam.{name}.step"].to(parameter.device, copy=True)
+                for key in ("exp_avg", "exp_avg_sq"):  # fused Adam assumes the parameter's strides
+                    state[key] = torch.empty_like(parameter).copy_(tensors[f"adam.{name}.{key}"])
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """Elsewhere steps stay in float32: float16 gradients would underflow."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and cpu_has_bfloat16()

@@ -1,0 +1,187 @@
+"""The training loop: rounds of mining and steps, with a state that can be saved between any two steps."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from landmark_retrieval import distributed, progress
+from landmark_retrieval.config import Config, Runtime
+from landmark_retrieval.data.labelled import LabelledSet
+from landmark_retrieval.errors import UserError
+from landmark_retrieval.models.model import Model
+from landmark_retrieval.training.checkpoint import write_checkpoint
+from landmark_retrieval.training.collectives import upload
+from landmark_retrieval.training.event_log import Event, journal
+from landmark_retrieval.training.initialisation import fit_ranges
+from landmark_retrieval.training.loader import TrainingLoader
+from landmark_retrieval.training.losses import create_loss
+from landmark_retrieval.training.optimiser_step import OptimiserStep
+from landmark_retrieval.training.pools import Pools
+from landmark_retrieval.training.rounds import RoundPlan, plan_round
+from landmark_retrieval.training.run_folder import RunFolder
+from landmark_retrieval.training.signals import Signals
+from landmark_retrieval.training.validation import class_scores, holds_up
+
+_PATIENCE = 10  # rounds in a row without an update
+_RANGES_EVERY = 25  # steps; the int8 ranges have room for that much drift
+
+
+@dataclass
+class TrainState:
+    """Where a run stands. There is no random state: every choice follows from the seed, round and step."""
+
+    step: int = 0
+    round: int = 0
+    plan: RoundPlan | None = None  # the round in progress, and the losses of the steps that it has taken
+    losses: list[float | None] = field(default_factory=list)
+    idle: int = 0  # rounds since the last update
+    events: int = 0  # in the log
+    validated: int | None = None  # the step of the last validation
+    peak: list[float] | None = None  # each held-out class's AP where the mAP was highest
+    kept: int | None = None  # the step whose weights are the result so far
+    examples: dict[str, list[list[int]]] = field(default_factory=dict)
+
+
+class Trainer:
+    """Trains `model` in place. `sample` is the photos for its int8 ranges."""
+
+    def __init__(
+        self,
+        model: Model,
+        data: LabelledSet,
+        sample: Sequence[Path],
+        config: Config,
+        runtime: Runtime,
+        folder: RunFolder,
+    ) -> None:
+        self.model, self.sample, self.config, self.folder = model, sample, config, folder
+        self.pools, self.signals = Pools(data, config), Signals()
+        self.feed = TrainingLoader(model, data, config, runtime, folder.cache, self.signals)
+        loss = create_loss(config, len(data.classes), model.head.dim)
+        self.learner = OptimiserStep(model, loss, config.train, runtime, self.feed.side)
+        self.at = TrainState()
+        self._kept: dict[str, Tensor] = {}
+        self._losses: list[Tensor] = []  # still on the device
+        self._saved = time.monotonic()
+
+    def run(self) -> None:
+        """Train to the last step, and leave the kept weights in the model."""
+        at, steps = self.at, self.config.train.steps
+        with journal(self.folder, at.events, steps) as record, self.signals.deferred():
+            try:
+                while at.plan or (at.step < steps and at.idle < _PATIENCE):
+                    self._validate(record, self.config.validation.every)
+                    record(self.train_round())
+                    at.events += 1
+                self._validate(record, every=1)
+                self.save()
+                self.signals.check()
+            except (KeyboardInterrupt, SystemExit):
+                self.save()
+                progress.say(f"Saved at step {at.step:,}.")
+                distributed.barrier()
+                raise
+        self.model.load_state_dict(self._kept, strict=False)
+
+    def train_round(self) -> Event:
+        """Mine a pool unless one is in progress, train on it, and return the round's event."""
+        at, began, photos = self.at, time.perf_counter(), 0
+        if at.plan is None:
+            self.feed.refresh()
+            at.plan = plan_round(self.feed, self.pools.draw(at.round), self.config, at.round)
+            del at.plan.steps[self.config.train.steps - at.step :]
+            photos += at.plan.facts["described"]
+        plan, steps = at.plan, at.plan.steps[len(at.losses) :]
+        with progress.bar("Training", len(steps)) as advance:
+            for step, (inputs, intact) in zip(steps, self.feed.batches(steps, at.step), strict=True):
+                labels = upload([torch.from_numpy(self.feed.data.labels[step])], self.model.device)[0]
+                self._losses.append(self.learner.step(at.step, inputs, labels, intact))
+                at.step, photos = at.step + 1, photos + len(step)
+                advance(1)
+                self._save_if_due()
+        event = self._end_round(plan)
+        return event | {"photos_per_second": photos / (time.perf_counter() - began)}
+
+    def _end_round(self, plan: RoundPlan) -> Event:
+        at = self.at
+        self._fetch_losses()
+        losses, finite = at.losses, [loss for loss in at.losses if loss is not None]
+        if not losses:
+            progress.say("This pool gave no triplet.")
+        elif len(finite) < len(losses):
+            progress.say(f"Skipped {len(losses) - len(finite)} steps whose loss or gradient was not finite.")
+        # Without triplets, a run that has learned something may end early. It may not end on bad steps.
+        given_up = at.idle + 1 == _PATIENCE or (at.step == self.config.train.steps and at.idle == at.round)
+        if not finite and given_up and (losses or at.idle == at.round):
+            raise UserError(_NOT_FINITE if at.step else _NO_TRIPLETS)
+        if self.feed.describer.precision == "int8" and at.step % _RANGES_EVERY < len(losses):
+            fit_ranges(self.model, self.sample)
+        event = {"step": at.step, "round": at.round, "loss": fmean(finite) if finite else None}
+        at.round, at.plan, at.losses, at.idle = at.round + 1, None, [], 0 if finite else at.idle + 1
+        at.examples |= plan.examples
+        return event | plan.facts | {"losses": losses}
+
+    def _validate(self, record: Callable[[Event], None], every: int) -> None:
+        """Between rounds, once a multiple of `every` steps is passed, score the model and keep it if it holds up."""
+        at = self.at
+        done = at.validated is not None and at.validated // every == at.step // every
+        if at.plan or done or not len(self.pools.held_out):
+            return
+        self.feed.refresh()
+        scores = class_scores(self.feed, self.pools)
+        if at.peak is None or holds_up(scores, at.peak):
+            self._kept = {name: tensor.to("cpu", copy=True) for name, tensor in self.model.state_dict().items()}
+            at.kept, at.peak = at.step, max(scores, at.peak or scores, key=fmean)
+        record({"step": at.step, "validation_map": 100 * fmean(scores)})
+        at.validated, at.events = at.step, at.events + 1
+
+    def _fetch_losses(self) -> None:
+        values = torch.stack(self._losses).tolist() if self._losses else []
+        self.at.losses += [value if math.isfinite(value) else None for value in values]
+        self._losses = []
+
+    def _save_if_due(self) -> None:
+        self.signals.check()
+        if time.monotonic() - self._saved >= self.config.train.checkpoint_seconds:
+            self.save()
+
+    def save(self) -> None:
+        """Every process has the whole state, so the first saves without the others."""
+        if distributed.is_first():
+            write_checkpoint(self.folder.checkpoint, *self.state_dict())
+        self._saved = time.monotonic()
+
+    def state_dict(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """All that a run needs to go on: tensors, and JSON values."""
+        self._fetch_losses()
+        model = self.model
+        tensors = model.state_dict(prefix="model.") | self.learner.state_dict()
+        tensors |= {f"kept.{name}": tensor for name, tensor in self._kept.items()}
+        described = {"model": asdict(model.config), "image": asdict(model.image), "history": model.history}
+        return tensors, {**described, "position": asdict(self.at)}
+
+    def load_state_dict(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
+        names = self.model.state_dict().keys()
+        self.model.load_state_dict({name: tensors[f"model.{name}"] for name in names})
+        self._kept = {name: tensors[f"kept.{name}"] for name in names if f"kept.{name}" in tensors}
+        self.learner.load_state_dict(tensors)
+        self.feed.refresh()
+        position = values["position"]
+        self.at = TrainState(**position | {"plan": position["plan"] and RoundPlan(**position["plan"])})
+
+
+_NOT_FINITE = (
+    "Round after round, no step had a finite loss and gradient. Try --precision float32, or a "
+    "new --out with a lower train.backbone_rate and train.head_rate."
+)
+_NO_TRIPLETS = (
+    f"{_PATIENCE} pools in a row gave no triplet, so nothing was learned. Check the labels, or try a new --out "
+    "with mining.kind both and a larger mining.gap."
+)

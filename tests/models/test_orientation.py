@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from landmark_retrieval import Describer, Photo, Runtime, init, load, recipe, train
+from landmark_retrieval.ranking.explanation import contributions
+from landmark_retrieval.ranking.local_matching import Matcher
+
+SMALL = {"model.backbone": "test_vit", "init.weights": "random", "model.clusters": 4, "image.sizes": [96]}
+EXACT = Runtime(device="cpu", precision="float32")
+
+
+def scene(seed, sky=True):
+    pixels = np.random.default_rng(seed).integers(0, 160, (4, 6, 3), np.uint8)
+    if sky:
+        pixels[0] = 120, 180, 255
+    return np.asarray(Image.fromarray(pixels).resize((96, 64)))
+
+
+def write_scenes(folder, count, sky=True):
+    for seed in range(count):
+        (folder / str(seed % 6)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(scene(seed, sky)).save(folder / f"{seed % 6}/{seed}.png")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("upright")
+    init(write_scenes(folder / "photos", 24), out=folder / "model", config=recipe("dinov2", SMALL), runtime=EXACT)
+    return folder
+
+
+@pytest.mark.parametrize("turns", [1, 3])
+def test_a_sideways_photo_is_described_matched_and_explained_as_the_upright_one(folder, turns, tmp_path):
+    describer, photo = Describer(load(folder / "model"), EXACT), scene(100)
+    Image.fromarray(sideways := np.rot90(photo, turns)).save(tmp_path / "sideways.png")
+    descriptors = describer.describe([photo, sideways, scene(101)])
+
+    np.testing.assert_allclose(descriptors[1], descriptors[0], atol=1e-5)
+    matcher, other = Matcher(describer), [Photo(tmp_path / "sideways.png")]
+    assert matcher(photo, other) == pytest.approx(matcher(sideways, other)) and matcher(photo, other) > 0
+    grid, turned = (contributions(describer, each, descriptors[2:])[0] for each in (photo, sideways))
+    np.testing.assert_allclose(turned, np.rot90(grid, turns), atol=1e-5)
+    describer.model.upright = None
+    assert describer.describe([sideways])[0] @ descriptors[0] < 0.99
+
+
+def test_sideways_photos_in_the_sample_itself_are_turned(tmp_path):
+    photos = write_scenes(tmp_path / "photos", 40)
+    for seed in range(6):
+        Image.fromarray(np.rot90(scene(seed), 1 + seed % 2 * 2)).save(photos / f"{seed}/{seed}.png")
+    model = load(init(photos, out=tmp_path / "model", config=recipe("dinov2", SMALL), runtime=EXACT).model)
+    found = model.describe([photos / f"{seed}/{seed}.png" for seed in range(6)], "float32")
+    np.testing.assert_allclose(found, model.describe([scene(seed) for seed in range(6)], "float32"), atol=1e-5)
+
+
+def test_a_batch_may_hold_photos_turned_either_way(folder):
+    pytest.importorskip("triton")
+    photos = [scene(seed)[:, :64] for seed in range(100, 104)]
+    expected = load(folder / "model").describe(photos, "float32")
+    batched = Describer(load(folder / "model"), Runtime(precision="float32", backend="triton"))
+    found = batched.describe([np.rot90(photo, turns) for photo, turns in zip(photos, (0, 1, 3, 1), strict=True)])
+    assert (found * expected).sum(axis=1).min() > 0.999
+
+
+@pytest.mark.parametrize(("count", "sky"), [(48, False), (8, True)])
+def test_nothing_is_turned_after_photos_that_have_no_top_or_are_too_few(tmp_path, count, sky):
+    photos = write_scenes(tmp_path / "photos", count, sky)
+    assert load(init(photos, out=tmp_path / "model", config=recipe("dinov2", SMALL)).model).upright is None
+
+
+def test_fine_tuning_fits_it_again_to_the_new_weights(folder, tmp_path):
+    changes = SMALL | {"train.steps": 2, "train.frozen": 1, "train.size": 64, "train.backbone_rate": 1e-3}
+    run = train(
+        folder / "photos", out=tmp_path, model=folder / "model", config=recipe("dinov2", changes), runtime=EXACT
+    )
+    assert not load(run.model).upright.weight.equal(load(folder / "model").upright.weight)
