@@ -67,26 +67,37 @@ def listed(photos: PhotoLike | Iterable[PhotoLike]) -> list[PhotoLike]:
 
 
 def read_views(
-    photo: PhotoLike, config: ImageConfig, stride: int = 1, smallest: int = 1, enlarge_box: bool = False
+    photo: PhotoLike,
+    config: ImageConfig,
+    stride: int = 1,
+    smallest: int = 1,
+    enlarge_box: bool = False,
+    *,
+    exact_sizes: bool = False,
+    version: int = 2,
 ) -> Views:
     """Decode and resize. Sides come out as multiples of `stride`, and at least `smallest`.
 
     Where the aspect is kept, a box keeps its photo's scale, or with `enlarge_box` is resized as a photo is.
+    With `exact_sizes`, a side that spans the size is not rounded. `version` 1 reduces only JPEGs before resizing.
     """
     photo = photo if isinstance(photo, Photo) else Photo(photo)
-    image, stored_size = _decode(photo, config)
+    image, stored_size = _decode(photo, config, version)
     whole, image = image, image if photo.box is None else _crop(image, photo)
     longest = max((image if enlarge_box else whole).size)
     pixels = []
     for size in config.sizes:
         sides = [size, size] if config.resize == "square" else [side * size / longest for side in image.size]
-        width, height = (max(smallest, round(side / stride) * stride) for side in sides)
+        rounded = [round(side / stride) * stride for side in sides]
+        if exact_sizes:
+            rounded = [size if side == size else min(size, near) for side, near in zip(sides, rounded, strict=True)]
+        width, height = (max(smallest, side) for side in rounded)
         resized = image.resize((width, height), Image.Resampling.BILINEAR)
         pixels.append(np.array(colour.to_srgb(resized, use_profile=not photo.as_stored)))
     return Views(pixels, stored_size)
 
 
-def _decode(photo: Photo, config: ImageConfig) -> tuple[Image.Image, tuple[int, int]]:
+def _decode(photo: Photo, config: ImageConfig, version: int) -> tuple[Image.Image, tuple[int, int]]:
     source = photo.source
     try:
         if isinstance(source, str | Path):
@@ -94,6 +105,11 @@ def _decode(photo: Photo, config: ImageConfig) -> tuple[Image.Image, tuple[int, 
         else:
             image = source.copy() if isinstance(source, Image.Image) else _from_array(source)
             stored_size = image.size
+        is_jpeg = getattr(source, "format", None) in ("JPEG", "MPO")
+        if photo.box is None and image.size == stored_size and (version > 1 or is_jpeg):
+            info, image = image.info, colour.flatten(image).reduce(_reduction(stored_size, config))
+            image.info = {**info, "icc_profile": image.info.get("icc_profile"), "transparency": None}
+            del image.info["transparency"]
         if not photo.as_stored:
             ImageOps.exif_transpose(image, in_place=True)
         image = colour.flatten(image)
@@ -120,6 +136,13 @@ def _decode_file(path: Path, config: ImageConfig | None) -> tuple[Image.Image, t
             image.draft(None, (math.ceil(width * scale), math.ceil(height * scale)))
         image.load()
     return image, (width, height)
+
+
+def _reduction(size: tuple[int, int], config: ImageConfig) -> int:
+    """The largest of libjpeg's factors that leaves enough pixels for every view."""
+    scale = max(config.sizes) / (min if config.resize == "square" else max)(size)
+    spare = min(side // math.ceil(side * scale) for side in size)
+    return next((factor for factor in (8, 4, 2) if factor <= spare), 1)
 
 
 def _from_array(source: np.ndarray | torch.Tensor) -> Image.Image:
