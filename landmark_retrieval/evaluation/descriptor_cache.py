@@ -30,7 +30,7 @@ class DescriptorCache:
 
     def whole(self, root: Path, names: Sequence[str], as_stored: bool) -> tuple[Rows, dict[str, int], dict[str, str]]:
         """Descriptors of whole photos below `root`, each readable photo's row, and why the rest have none."""
-        path = self.folder / f"store-{digest([ascii((str(root.resolve()), as_stored))])}"
+        path = self._store_path(root, as_stored)
         earlier = []
         with suppress(UserError):  # there is no store yet
             earlier = open_store(path).names  # another benchmark in the same folder still wants these
@@ -40,6 +40,17 @@ class DescriptorCache:
         row = {name: index for index, name in enumerate(store.names)}
         skipped = {name: update.skipped[name] for name in names if name in update.skipped}
         return store.descriptors, {name: row[name] for name in names if name not in skipped}, skipped
+
+    def whole_turns(self, root: Path, names: Sequence[str], as_stored: bool) -> dict[str, int]:
+        """After `whole`: those of `names` that the model turned, and by how many quarter turns clockwise."""
+        store, asked = open_store(self._store_path(root, as_stored)), set(names)
+        turned = {store.names[row]: int(store.turns[row]) for row in np.flatnonzero(store.turns)}
+        return {name: turns for name, turns in turned.items() if name in asked}
+
+    def view_turns(self, photos: Mapping[str, Photo]) -> dict[str, int]:
+        """Those of the `views` that the model turned, and by how many quarter turns clockwise."""
+        outputs = zip(photos, self.describer.stream(list(photos.values())), strict=True)
+        return {name: output.turns for name, output in outputs if not isinstance(output, BadPhoto) and output.turns}
 
     def views(self, photos: Mapping[str, Photo]) -> tuple[dict[str, np.ndarray], dict[str, str]]:
         """The descriptors of a few boxes or turned photos, and why each of the rest could not be read."""
@@ -60,6 +71,9 @@ class DescriptorCache:
         for other_rows, other_skipped in distributed.gather((rows, skipped)):
             rows, skipped = rows | other_rows, skipped | other_skipped
         return rows, skipped
+
+    def _store_path(self, root: Path, as_stored: bool) -> Path:
+        return self.folder / f"store-{digest([ascii((str(root.resolve()), as_stored))])}"
 
     def _view_path(self, photo: Photo) -> Path:
         path, version = os.path.realpath(str(photo.source)), None

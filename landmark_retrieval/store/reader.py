@@ -61,6 +61,7 @@ class Store:
         names: The photos' sorted POSIX paths below `root`.
         descriptors: (N, D) float32, memory-mapped. Index it, or pass it to `np.asarray`.
         sizes: (N, 2): each photo's width and height, before any EXIF turn.
+        turns: (N,): the quarter turns clockwise by which the model set each photo upright.
         root: Where the photos were at the last `extract`.
         as_stored: Whether EXIF orientations and colour profiles were ignored.
     """
@@ -76,12 +77,18 @@ class Store:
         except (FileNotFoundError, IsADirectoryError, BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
             raise _damaged(path, error) from error
         self.names, self.sizes = self.catalogue.names, self.catalogue.records["size"]
+        self.turns = np.zeros(len(self.names), np.int8)
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __repr__(self) -> str:
         return f"<Store {self.path}: {len(self):,} photos × {self.manifest.dim:,} values>"
+
+    @property
+    def fingerprint(self) -> str:
+        """That of the model which made the descriptors."""
+        return self.manifest.model or ""
 
     @property
     def precisions(self) -> list[str]:
