@@ -36,7 +36,8 @@ def index(store: PathLike) -> Indexed:
     Args:
         store: A store made by extract.
     """
-    from landmark_retrieval.ranking.compressed_index import build_index, index_file, write_index
+    from landmark_retrieval.ranking.compressed_index import build_index, write_index
+    from landmark_retrieval.ranking.index_files import index_file
     from landmark_retrieval.store.reader import open_store
 
     opened = open_store(store)

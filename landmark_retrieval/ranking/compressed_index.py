@@ -1,29 +1,22 @@
-"""A compressed index that proposes candidates, which are then scored exactly from the store.
-
-Its files are named after the store's revision, so an index of other contents is never even opened.
-"""
+"""A compressed index that proposes candidates, which are then scored exactly from the store."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from landmark_retrieval import progress
 from landmark_retrieval.errors import UserError
-from landmark_retrieval.files import read_manifest, write_manifest, written_aside
+from landmark_retrieval.ranking import index_files
 from landmark_retrieval.ranking.exact_search import top_k
-from landmark_retrieval.store.export_formats import save_faiss
 from landmark_retrieval.store.reader import Store
 
 Search = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 """From (Q, D) queries and k to their scores and indices, as `top_k` gives them."""
 
-_FOLDER, _VERSION = "index", 1
 _TARGET_RECALL, _TUNING_QUERIES, _TUNING_K = 0.98, 500, 11  # ten neighbours, and the query's own row
 _LONGEST, _PROJECTED = 2048, 1024
 _ROUNDS, _MOST_CANDIDATES = 10, 4096
@@ -31,10 +24,7 @@ _ROUNDS, _MOST_CANDIDATES = 10, 4096
 
 @dataclass(frozen=True)
 class CompressedIndex:
-    """Inverted lists of 2 bits a value. A query reads `probes` lists, and scores its best `candidates` exactly.
-
-    `recall` is the share of the true ten nearest that it found, for a sample of the store's own photos.
-    """
+    """Inverted lists of 2 bits a value, and the `IndexSettings` that they are searched with."""
 
     store: Store
     lists: Any
@@ -67,48 +57,33 @@ class CompressedIndex:
 def searcher(store: Store, exact: bool = False) -> Search:
     """Search through the store's index if it has a current one, and otherwise exactly."""
     index = None if exact else read_index(store)
-    if index is None and not exact and any((store.path / _FOLDER).glob("*.json")):
+    if index is None and not exact and index_files.was_indexed(store):
         progress.say("The store has changed since it was indexed, so the search is exact. Run `index` again.")
     return index.search if index else lambda queries, k: top_k(queries, store.blocks(keep_mapped=True), k)
 
 
-def index_file(store: Store) -> Path:
-    return store.path / _FOLDER / f"{store.manifest.revision}.faiss"
-
-
 def read_index(store: Store) -> CompressedIndex | None:
-    """The index of exactly these contents, if there is one."""
-    path = index_file(store)
-    if not path.with_suffix(".json").exists():
+    """The index of exactly these contents, if there is one. A damaged one is refused."""
+    if not index_files.has_index(store):
         return None
-    import faiss
+    settings = index_files.checked_settings(store)
+    return CompressedIndex(store, index_files.read_lists(store), settings.probes, settings.candidates, settings.recall)
 
+
+def index_is_damaged(store: Store) -> bool:
+    """Whether these contents have an index that `read_index` would refuse."""
+    if not index_files.has_index(store):
+        return False
     try:
-        settings = read_manifest(path.with_suffix(".json"), "search index", _VERSION)
-        probes, candidates = (msgspec.convert(settings[name], int) for name in ("probes", "candidates"))
-        if probes < 1 or candidates < _TUNING_K:
-            raise ValueError("it would find nothing")
-        with path.open("rb") as file:
-            lists = faiss.read_index(faiss.PyCallbackIOReader(file.read))  # type: ignore[attr-defined]
-        return CompressedIndex(store, lists, probes, candidates, settings["recall"])
-    except (UserError, OSError, RuntimeError, KeyError, ValueError, MemoryError) as error:
-        raise UserError(
-            f"The index {path} is damaged, or from a newer release. Run `index` again, or pass --exact."
-        ) from error
+        index_files.checked_settings(store)
+    except UserError:
+        return True
+    return False
 
 
 def write_index(index: CompressedIndex) -> None:
-    """Keep `index` in its store, in place of earlier ones."""
-    path = index_file(index.store)
-    with written_aside(path) as aside:
-        save_faiss(aside, index.lists)
-    settings = {"probes": index.probes, "candidates": index.candidates, "recall": index.recall}
-    write_manifest(path.with_suffix(".json"), "search index", _VERSION, settings)
-    # Revisions sort by age, and a later one may have been indexed meanwhile.
-    for pattern in ("*.json", "*.faiss", ".*.partial"):
-        for other in list(path.parent.glob(pattern)):
-            if other.name.lstrip(".") < path.stem or other.name.startswith(f".{path.stem}"):
-                other.unlink(missing_ok=True)
+    settings = index_files.IndexSettings(index.probes, index.candidates, index.recall)
+    index_files.write_index_files(index.store, index.lists, settings)
 
 
 def build_index(store: Store) -> CompressedIndex:
@@ -172,7 +147,7 @@ def _tune(index: CompressedIndex, rows: np.ndarray) -> CompressedIndex:
     """Double the probes or the candidates, whichever helps more, until the recall is reached."""
     import faiss
 
-    queries = index.store.descriptors[rows]
+    queries = index.store.rows(rows)
     measured = partial(_measured, queries=queries, truth=top_k(queries, index.store.blocks(), _TUNING_K)[0])
     most_probes = faiss.extract_index_ivf(index.lists).nlist
     index = measured(index)

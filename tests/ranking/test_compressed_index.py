@@ -1,8 +1,11 @@
+import json
+
+import faiss
 import numpy as np
 import pytest
 
 from landmark_retrieval import UserError, index, open_store
-from landmark_retrieval.ranking.compressed_index import read_index, searcher
+from landmark_retrieval.ranking.compressed_index import index_is_damaged, read_index, searcher
 from landmark_retrieval.store.catalogue import Catalogue
 from landmark_retrieval.store.commit import commit
 from landmark_retrieval.store.journal import Entry, read_journals, write_shard
@@ -56,10 +59,49 @@ def test_an_index_of_earlier_contents_is_never_used_and_is_then_replaced(tmp_pat
     assert list(tmp_path.glob("index/*.faiss")) == [built]
 
 
-def test_a_damaged_index_is_named_and_exact_search_still_works(tmp_path):
+def as_version_1(file):
+    settings = json.loads(file.with_suffix(".json").read_text())
+    del settings["checksum"]
+    file.with_suffix(".json").write_text(json.dumps(settings | {"version": 1}))
+
+
+def test_damage_to_either_file_is_refused_before_faiss_reads_it(tmp_path, monkeypatch):
     store = store_of(tmp_path, database := clustered(200, 16))
-    file = index(tmp_path).index
-    file.write_bytes(file.read_bytes()[:300])
-    with pytest.raises(UserError, match="damaged"):
-        searcher(store)
-    assert searcher(store, exact=True)(database[7:8], 1)[1].item() == 7
+    assert not index_is_damaged(store)
+    lists = index(tmp_path).index
+    settings = lists.with_suffix(".json")
+    monkeypatch.delattr(faiss, "read_index")
+    content, values = lists.read_bytes(), json.loads(settings.read_text())
+    flipped = [content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :] for at in range(0, len(content), 499)]
+    changes = {"probes": values["probes"] + 1}, {"candidates": 65}, {"recall": 0.5}, {"checksum": None}
+    damages = [(lists, damaged) for damaged in (b"", content[:300], content + b"\0", *flipped)]
+    damages += [(settings, b"{"), *((settings, json.dumps(values | change).encode()) for change in changes)]
+    for file, damaged in damages:
+        sound = file.read_bytes()
+        file.write_bytes(damaged)
+        assert index_is_damaged(store)
+        with pytest.raises(UserError, match=f"{lists.name} is damaged"):
+            searcher(store)
+        assert searcher(store, exact=True)(database[7:8], 1)[1].item() == 7
+        file.write_bytes(sound)
+        assert not index_is_damaged(store)
+    lists.unlink()
+    assert index_is_damaged(store)
+
+
+def test_any_blank_page_in_an_index_without_a_checksum_is_refused(tmp_path):
+    store = store_of(tmp_path, clustered(300, 256))
+    as_version_1(file := index(tmp_path).index)
+    assert not index_is_damaged(store)
+    content = file.read_bytes()
+    for at in range(0, len(content) - 4096, 4096):
+        file.write_bytes(content[:at] + bytes(4096) + content[at + 4096 :])
+        assert index_is_damaged(store), at
+
+
+@pytest.mark.parametrize(("count", "dim", "zeros"), [(200, 16, 240), (1, 2100, 0), (3, 2100, 0), (40, 1025, 0)])
+def test_an_index_without_a_checksum_may_hold_blank_pages_of_its_own(tmp_path, count, dim, zeros):
+    store = store_of(tmp_path, database := np.pad(clustered(count, dim), ((0, 0), (0, zeros))))
+    as_version_1(file := index(tmp_path).index)
+    assert bytes(4096) in file.read_bytes()
+    assert read_index(store).search(database[-1:], 1)[1].item() == count - 1
