@@ -1,7 +1,7 @@
 """`search`: a store's nearest photos to a query."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rich.table import Column, Table
 from rich.text import Text
 
-from landmark_retrieval.config import Rerank, Runtime
+from landmark_retrieval.config import Config, Runtime
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import PathLike
 
@@ -49,7 +49,9 @@ def search(
     *,
     top: int = 10,
     box: tuple[float, float, float, float] | None = None,
-    rerank: Rerank | None = None,
+    rerank: str | None = None,
+    rerank_options: Mapping[str, Any] | None = None,
+    config: Config | PathLike | None = None,
     exact: bool = False,
     report: PathLike | None = None,
     root: PathLike | None = None,
@@ -63,32 +65,35 @@ def search(
             store finds itself first.
         top: How many results to give for each query.
         box: Look only at this part of the one query: x1 y1 x2 y2, in pixels of the photo as a viewer shows it.
-        rerank: Re-order the best results with this method.
+        rerank: Re-order the best results: neighbours, local, expansion, superglobal, none, or an import path such as
+            rerankers.py:my_method.
+        rerank_options: The re-ranker's options, as {name: value, …}.
+        config: A recipe, whose rerank section is the default for --rerank and --rerank_options.
         exact: Compare with every descriptor, even if the store has an index.
         report: Also write this HTML contact sheet, which shows why the best results match.
         root: Where the store's photos are now, if they have moved. Only --report and --rerank local read them.
     """
+    from landmark_retrieval.ranking.reranking import Reranker, choose_rerank
     from landmark_retrieval.store.reader import open_store
 
     if top < 1:
         raise UserError(f"--top must be 1 or more, not {top}.")
     if box is not None and (len(box) != 4 or not all(map(math.isfinite, box))):
         raise UserError("--box takes four numbers: x1 y1 x2 y2.")
-    opened = open_store(store)
+    opened, reranking = open_store(store), choose_rerank(rerank, rerank_options, config)
 
     from landmark_retrieval.ranking.queries import Searcher, describer_of, list_queries
-    from landmark_retrieval.ranking.reranking import Reranker
 
     queries = list_queries(photos, box, opened.as_stored)
     if report is not None:
         from landmark_retrieval.report import page, search_page
 
         page.check_page_path(Path(report), "matches.html")
-    needs_photos = report is not None or (rerank is not None and Reranker.needs_photos(rerank))
+    needs_photos = report is not None or (reranking is not None and Reranker.needs_photos(reranking))
     searcher = Searcher(opened, describer_of(opened, runtime), _photo_root(opened, root, needs_photos))
-    answers = searcher.answer(queries, top, rerank, exact)
+    answers = searcher.answer(queries, top, reranking, exact)
     if report is not None:
-        search_page.write_matches(Path(report), searcher, answers, rerank)
+        search_page.write_matches(Path(report), searcher, answers, reranking.name if reranking else None)
     results = [
         [Match(opened.names[row], float(score)) for row, score in zip(answer.rows, answer.scores, strict=True)]
         for answer in answers

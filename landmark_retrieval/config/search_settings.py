@@ -11,7 +11,7 @@ class RerankConfig:
 
     Args:
         name: neighbours, local, expansion, superglobal, or an import path such as rerankers.py:my_method.
-        options: Its keyword arguments, as {name: value, …}.
+        options: Its keyword arguments, as {name: value, …}. Every method takes depth: how many results it re-orders.
     """
 
     name: str | None = None

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from landmark_retrieval import progress
-from landmark_retrieval.config import Rerank, Runtime
+from landmark_retrieval.config import RerankConfig, Runtime
 from landmark_retrieval.data.photos.listing import list_photos, read_list
 from landmark_retrieval.data.photos.reading import BadPhoto, Box, Photo, listed
 from landmark_retrieval.errors import UserError
@@ -80,7 +80,7 @@ class Searcher:
     def photo(self, row: int) -> Photo:
         return Photo(self.root / self.store.names[row], as_stored=self.store.as_stored)
 
-    def answer(self, queries: list[Query], top: int, rerank: Rerank | None, exact: bool) -> list[Answer]:
+    def answer(self, queries: list[Query], top: int, rerank: RerankConfig | None, exact: bool) -> list[Answer]:
         described = list(self._describe(queries))
         if not described:
             raise UserError("There are no readable photos among the queries.")
@@ -89,8 +89,7 @@ class Searcher:
         scores, rows = searcher(self.store, exact)(np.stack([descriptor for _, descriptor in described]), depth)
         answers = [Answer(*query, *found) for query, *found in zip(described, rows, scores, strict=True)]
         if reranker:
-            for answer in answers:
-                self._rerank(reranker, answer)
+            answers = [self._reranked(reranker, answer) for answer in answers]
         return [answer._replace(rows=answer.rows[:top], scores=answer.scores[:top]) for answer in answers]
 
     def _describe(self, queries: list[Query]) -> Iterable[tuple[Query, np.ndarray]]:
@@ -103,9 +102,11 @@ class Searcher:
             else:
                 raise output
 
-    def _rerank(self, reranker: Reranker, answer: Answer) -> None:
-        """Re-order the head of the answer in place."""
-        head = answer.rows[: reranker.depth]
+    def _reranked(self, reranker: Reranker, answer: Answer) -> Answer:
+        head, tail = np.split(answer.rows, [reranker.depth])
         photos = [self.photo(row) for row in head]
-        order, scores = reranker(answer.descriptor, self.store.descriptors[head], answer.query.photo, photos)
-        head[:], answer.scores[: len(head)] = head[order], scores
+        order, scores = reranker(answer.descriptor, self.store.rows(head), answer.query.photo, photos)
+        # The method's scores are on a scale of its own, so the cosines behind them are lowered to carry on from it.
+        cosines = answer.scores[len(head) :].astype(np.float64)
+        lowered = np.minimum(cosines, scores[-1] - (cosines[:1] - cosines))
+        return answer._replace(rows=np.concatenate([head[order], tail]), scores=np.concatenate([scores, lowered]))

@@ -1,90 +1,64 @@
-"""Re-ordering the head of a ranking, for `evaluate` and `search` alike. docs/reranking.md gives the formulas."""
+"""Re-ordering the head of a ranking with a built-in method or the user's own, for `evaluate` and `search` alike."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 
-from landmark_retrieval.config import Rerank
+from landmark_retrieval import parts
+from landmark_retrieval.config import Config, RerankConfig, recipe
 from landmark_retrieval.config.checks import require
+from landmark_retrieval.errors import UserError
+from landmark_retrieval.files import PathLike
+from landmark_retrieval.ranking.rerank_methods import METHODS, Local
 
 if TYPE_CHECKING:
     from landmark_retrieval.data.photos.reading import Photo, PhotoLike
     from landmark_retrieval.inference.describer import Describer
 
-_MATCHED, _AGREEMENT_WEIGHT = 20, 5 / 3
+Method = Callable[[np.ndarray, np.ndarray], Any]
+"""From a (D,) query and its (M, D) candidates, best first, to their (M,) scores."""
+
+_DEPTH = 400
 
 
-def expansion(query: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """α-weighted query expansion (Radenović, Tolias and Chum, 2018), with α = 3."""
-    weights = (candidates[:3] @ query).clip(min=0) ** 3
-    return candidates @ _unit(query + weights @ candidates[:3])
+def choose_rerank(
+    rerank: str | None, rerank_options: Mapping[str, Any] | None, config: Config | PathLike | None
+) -> RerankConfig | None:
+    """The re-ranking that a command's three options ask for, if any. It is checked, so call this before long work.
 
-
-def superglobal(query: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """SuperGlobal (Shao et al., 2023): blend each candidate with its nearest, and pool the best into a second query."""
-    similarities = candidates @ candidates.T
-    nearest, nearness = _nearest(similarities, 9)
-    blend = np.zeros_like(similarities)
-    np.put_along_axis(blend, nearest, 0.15 * nearness.clip(min=0), axis=1)
-    refined = _unit(candidates + blend @ candidates)
-    scores = refined @ query
-    second = _unit(refined[np.argsort(-scores, kind="stable")[:10]].max(axis=0))
-    return (scores + refined @ second) / 2
-
-
-def neighbours(query: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """How far a candidate and the query reach the same photos, by diffusion over mutual nearest neighbours.
-
-    A link is weighed against each end's own nearest, so a photo with one true match is not tied to strangers.
+    The recipe's `rerank:` section is the default. Its options belong to its method, and are dropped for another.
     """
-    photos = np.vstack([query, candidates])
-    similarities = photos @ photos.T
-    nearest, nearness = _nearest(similarities, 20)
-    shortfall = (nearness[:, :2].mean(axis=1, keepdims=True) - nearness).clip(min=0)
-    affinity = np.zeros_like(similarities)
-    np.put_along_axis(affinity, nearest, np.exp(-20 * shortfall / (1 - nearness[:, -1:]).clip(min=1e-4)), axis=1)
-    identity = np.eye(len(photos), dtype=photos.dtype)
-    links = np.sqrt(affinity) * np.sqrt(affinity.T) + identity
-    scale = links.sum(axis=1) ** -0.5
-    reach = _unit(np.sqrt(np.linalg.inv(identity - 0.9 * scale[:, None] * links * scale).clip(min=0)))
-    return (similarities[0, 1:] + 2 * reach[1:] @ reach[0]) / 3
-
-
-def _nearest(similarities: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's `count` nearest other rows, best first, and their similarities."""
-    distances = np.where(np.eye(len(similarities), dtype=bool), np.inf, -similarities)
-    nearest = np.argsort(distances, axis=1, kind="stable")[:, : min(count, len(similarities) - 1)]
-    return nearest, np.take_along_axis(similarities, nearest, axis=1)
-
-
-# How each method scores the results from their descriptors.
-_METHODS: dict[Rerank, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
-    "expansion": expansion,
-    "superglobal": superglobal,
-    "neighbours": neighbours,
-    "local": neighbours,
-}
+    default = RerankConfig() if config is None else recipe(config).rerank
+    name = default.name if rerank is None else rerank
+    require(isinstance(rerank_options, Mapping | None), "--rerank_options takes a mapping, as {name: value, …}.")
+    options = {**(default.options if default.name in (name, None) else {}), **(rerank_options or {})}
+    if name in (None, "none"):
+        require(not options, "The re-ranker's options have no effect without one. Name it with --rerank.")
+        return None
+    _build(chosen := RerankConfig(name, options))
+    return chosen
 
 
 class Reranker:
     """Re-orders each query's best `depth` results. Where `needs_photos`, it needs a describer and the photos."""
 
-    depth = 400
-
-    def __init__(self, method: Rerank, describer: "Describer | None" = None) -> None:
-        require(method in _METHODS, f"rerank must be one of {', '.join(_METHODS)}, not {method!r}.")
-        self._score = _METHODS[method]
-        self._matcher = None
-        if self.needs_photos(method):
+    def __init__(self, config: RerankConfig | str, describer: "Describer | None" = None) -> None:
+        self.config = RerankConfig(config) if isinstance(config, str) else config
+        self._method, self.depth = _build(self.config)
+        if isinstance(self._method, Local):
+            if describer is None:
+                raise UserError(f"--rerank {self.config.name} looks at the photos again, so it needs a model.")
             from landmark_retrieval.ranking.local_matching import Matcher
 
-            assert describer is not None
             self._matcher = Matcher(describer)
 
     @staticmethod
-    def needs_photos(method: Rerank) -> bool:
-        return method == "local"
+    def needs_photos(config: RerankConfig | str) -> bool:
+        method = parts.choose(config if isinstance(config, str) else str(config.name), METHODS, "rerank")
+        return isinstance(method, type) and issubclass(method, Local)
 
     def __call__(
         self,
@@ -94,14 +68,38 @@ class Reranker:
         photos: "Sequence[Photo]" = (),
     ) -> tuple[np.ndarray, np.ndarray]:
         """Given a (D,) query and its (M, D) candidates, best first: their new order, and the scores in that order."""
-        scores = self._score(query, candidates)
-        if self._matcher is not None:
+        scores = self._checked(self._method(query, candidates), len(candidates))
+        if isinstance(self._method, Local):
             assert query_photo is not None
-            best = np.argsort(-scores, kind="stable")[:_MATCHED]
-            scores[best] += _AGREEMENT_WEIGHT * self._matcher(query_photo, [photos[index] for index in best])
+            best = np.argsort(-scores, kind="stable")[: self._method.matched]
+            scores[best] += self._method.weight * self._matcher(query_photo, [photos[index] for index in best])
         order = np.argsort(-scores, kind="stable")
         return order, scores[order]
 
+    def _checked(self, returned: Any, count: int) -> np.ndarray:
+        rule = f"The re-ranker {self.config.name} must return one finite score for each of its {count} candidates"
+        try:
+            scores = np.asarray(returned).astype(np.float64, casting="same_kind")
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise UserError(f"{rule}, but returned a {type(returned).__name__} that is not such numbers.") from error
+        require(scores.shape == (count,), f"{rule}, but returned the shape {scores.shape}.")
+        require(np.isfinite(scores).all(), f"{rule}, but returned NaN or infinity.")
+        return scores
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-12)
+
+def _build(config: RerankConfig) -> tuple[Method, int]:
+    """The method with its options bound, and how many results it is given."""
+    options, setting = dict(config.options), "rerank.options"
+    depth = options.pop("depth", _DEPTH)
+    require(type(depth) is int and depth >= 1, f"In {setting}, depth must be a whole number from 1, not {depth!r}.")
+    method = parts.choose(str(config.name), METHODS, "rerank")
+    require(callable(method), f"The re-ranker {config.name} must be a function of (query, candidates).")
+    if not isinstance(method, type):
+        # `build` checks the options against the function's signature, which `wraps` lends to the binder.
+        bind = wraps(method)(lambda *_, **options: partial(method, **options))
+        return parts.build(bind, setting, "query", "candidates", **options), depth
+    built = parts.build(method, setting, **options)
+    try:
+        return msgspec.convert(options, method, strict=False) if config.name in METHODS else built, depth
+    except msgspec.ValidationError as error:
+        raise UserError(f"{setting} do not fit {config.name}: {error}.") from error

@@ -8,7 +8,6 @@ import pytest
 from PIL import Image
 
 from landmark_retrieval import Runtime, UserError, cli, extract, index, load, open_store, recipe, search
-from landmark_retrieval.ranking.reranking import Reranker
 
 EXACT = Runtime(precision="float32")
 MARKUP = "<img src=x onerror=alert(1)>[red]\x1b.jpg"
@@ -77,11 +76,23 @@ def test_bad_options_are_named(store, photo_classes, options):
         search(store, photo_classes / "class_0", **options)
 
 
-def test_reranking_sees_more_than_top_and_decides_the_order(store, photo_classes, monkeypatch):
+def test_a_recipes_own_reranker_sees_more_than_top_and_decides_the_order(store, photo_classes, tmp_path):
+    (tmp_path / "reverser.py").write_text("def last(query, rows, step): return [step * n for n in range(len(rows))]")
+    (config := tmp_path / "r.yaml").write_text(f"rerank: {{name: '{tmp_path}/reverser.py:last', options: {{step: 1}}}}")
     query = photo_classes / "class_2/0.jpg"
     plain = search(store, query, top=24).results[0]
-    monkeypatch.setattr(Reranker, "__call__", lambda _, query, rows, *photos: (np.arange(24)[::-1], -np.arange(24.0)))
-    assert search(store, query, top=2, rerank="expansion").results == [[(plain[23].name, 0), (plain[22].name, -1)]]
+    assert search(store, query, top=2, config=config).results == [[(plain[23].name, 23), (plain[22].name, 22)]]
+    assert search(store, query, top=1, config=config, rerank_options={"step": 2}).results == [[(plain[23].name, 46)]]
+
+
+@pytest.mark.parametrize("method", ["neighbours", "local", "expansion", "superglobal"])
+def test_scores_never_rise_behind_the_results_that_were_reranked(store, photo_classes, method):
+    query, options = photo_classes / "class_2/0.jpg", {"depth": 8} | ({"matched": 3} if method == "local" else {})
+    plain = search(store, query, top=24).results[0]
+    found = search(store, query, top=24, rerank=method, rerank_options=options, root=store.parent / "moved").results[0]
+    assert (np.diff([match.score for match in found]) <= 0).all()
+    assert [match.name for match in found[8:]] == [match.name for match in plain[8:]]
+    np.testing.assert_allclose(*(np.diff([match.score for match in each[8:]]) for each in (found, plain)), atol=1e-6)
 
 
 def test_an_indexed_store_gives_the_same_results(store, photo_classes, tmp_path):
