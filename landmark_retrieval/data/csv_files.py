@@ -1,11 +1,11 @@
 """The one reader of CSV files."""
 
-import csv
+import importlib.util
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from landmark_retrieval.errors import UserError
 
@@ -15,6 +15,19 @@ Column = str | tuple[str, ...]
 _DELIMITERS = ",;\t"
 _HEADER_WITHIN = 20  # lines: a spreadsheet may have a title above its header
 _FIELD_LIMIT = 2**26  # one field of GLDv2's clean list holds every id of a class
+
+
+def _own_csv_module() -> Any:
+    """A second instance of the module behind `csv`. Each has its own field limit, so the host's stays as it is."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(_FIELD_LIMIT)
+    return module
+
+
+_csv = _own_csv_module()
 
 
 def read_table(
@@ -31,7 +44,7 @@ def read_table(
         header = _plain(cells)
         places = [_place(path, header, column) for column in columns]
         titles = [cells[place].strip() for place in places]
-        rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
+        rows = _csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
         end = above
         try:
             for row in rows:
@@ -45,7 +58,7 @@ def read_table(
                     _refuse_blanks(values, columns, may_be_blank, f"{path}, line {line}")
                 if values != titles:
                     yield line, values
-        except csv.Error as error:
+        except _csv.Error as error:
             raise UserError(f"{path}, line {end + 1}: {error}. Check its quotation marks.") from error
 
 
@@ -57,7 +70,6 @@ def column_names(path: Path, columns: Sequence[Column]) -> list[str]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[TextIO]:
-    csv.field_size_limit(max(csv.field_size_limit(), _FIELD_LIMIT))
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             yield file
@@ -73,7 +85,7 @@ def _find_header(path: Path, file: TextIO, columns: Sequence[Column]) -> tuple[i
     for number, line in enumerate(islice(file, _HEADER_WITHIN), start=1):
         first = first or line.strip()
         for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            cells = next(_csv.reader([line], delimiter=delimiter, skipinitialspace=True))
             if all(set(_names(column)) & set(_plain(cells)) for column in columns):
                 return number, delimiter, cells
     wanted = ",".join(_names(column)[0] for column in columns)

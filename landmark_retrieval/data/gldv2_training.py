@@ -16,6 +16,10 @@ from landmark_retrieval.data.csv_files import column_names, read_table
 from landmark_retrieval.errors import UserError
 
 CLEAN, FULL, CATEGORIES = "train_clean.csv", "train.csv", "train_label_to_category.csv"
+# The names that a list's columns go by, in Google's files and in users' own.
+ID_COLUMN = ("id", "image_id", "imageid", "img_id", "photo_id")
+LABEL_COLUMN = ("landmark_id", "landmarkid", "landmark", "label", "class", "class_id")
+_IDS_COLUMN = ("images", "image_ids", "ids", *ID_COLUMN, "image", "filename", "file_name")
 
 _ID = re.compile("[0-9a-f]{16}")
 _FILE = re.compile(r"[0-9a-f]{16}\.jpg")
@@ -44,6 +48,22 @@ def photo_folder(root: Path) -> Path:
     return root / "train" if (root / "train").is_dir() else root
 
 
+def id_locator(table: Path) -> Callable[[str], str | None]:
+    """A function from an id in a user's own list to its photo's name, relative to the list's folder, or None."""
+    folder = os.fspath(table.parent)
+    tops = ["", "../"] if table.absolute().parent.name in ("metadata", "train") else [""]
+    splits = dict.fromkeys([f"{table.stem}/", "train/", "", "index/", "test/", "images/"])
+    places = [top + split for top in tops for split in splits if Path(folder, top + split).is_dir()]
+
+    def locate(photo: str) -> str | None:
+        photo = photo.removesuffix(".jpg")
+        files = [photo_name(photo), f"{photo}.jpg"] if _ID.fullmatch(photo) else [f"{photo}.jpg"]
+        names = (place + file for place in places for file in files)
+        return next((name for name in names if os.path.isfile(os.path.join(folder, name))), None)  # noqa: PTH113, PTH118
+
+    return locate
+
+
 def read_classes(root: Path, clean: bool) -> Iterator[tuple[str, list[str], int]]:
     """Each listed class, the names of its photos on disk, and how many more the list has."""
     classes = _read_ids(_training_list(root, clean))
@@ -57,7 +77,7 @@ def read_classes(root: Path, clean: bool) -> Iterator[tuple[str, list[str], int]
 def read_overlap(root: Path) -> dict[str, bool]:
     """For each class in the category file, if there is one: is it an Oxford or Paris landmark?"""
     table = _metadata(root, CATEGORIES)
-    rows = read_table(table, ["landmark_id", "category"]) if table else ()
+    rows = read_table(table, [LABEL_COLUMN, "category"]) if table else ()
     return {_whole(landmark): is_benchmark_landmark(category) for _, (landmark, category) in rows}
 
 
@@ -80,7 +100,7 @@ def _training_list(root: Path, clean: bool) -> Path:
         return table
     # Kaggle's train.csv is the clean list; Google's, which alone has addresses, is the full one.
     table = _metadata(root, FULL)
-    if table and "url" not in column_names(table, ["id", "landmark_id"]):
+    if table and "url" not in column_names(table, [_IDS_COLUMN, LABEL_COLUMN]):
         return table
     wanted, other = (CLEAN, "false") if clean else (FULL, "true")
     raise UserError(
@@ -90,11 +110,10 @@ def _training_list(root: Path, clean: bool) -> Path:
 
 
 def _read_ids(table: Path) -> dict[str, bytearray]:
-    """Each class's ids, 8 bytes apiece, from a list of either form."""
-    columns = ["landmark_id", "images" if table.name == CLEAN else "id"]
+    """Each class's ids, 8 bytes apiece, from a list with a row per class or a row per photo."""
     classes: dict[str, bytearray] = defaultdict(bytearray)
-    for line, (landmark, field) in read_table(table, columns):
-        for photo in field.split():
+    for line, (landmark, field) in read_table(table, [LABEL_COLUMN, _IDS_COLUMN]):
+        for photo in field.replace(".jpg", "").split():
             if not _ID.fullmatch(photo):
                 raise UserError(
                     f"{table}, line {line}: {photo[:40]!r} is not an id of 16 hex digits. "

@@ -13,7 +13,8 @@ import numpy as np
 from landmark_retrieval import progress
 from landmark_retrieval.data import gldv2_training
 from landmark_retrieval.data.csv_files import read_table
-from landmark_retrieval.data.photos.listing import list_photos
+from landmark_retrieval.data.photos.listing import list_photos, readable
+from landmark_retrieval.data.photos.spelling import Spellings, as_on_disk
 from landmark_retrieval.errors import UserError, some
 from landmark_retrieval.files import read_lines
 
@@ -21,7 +22,8 @@ from landmark_retrieval.files import read_lines
 _Class = tuple[str, list[str], int]
 
 _PATH = ("path", "file", "filename", "file_name", "filepath", "file_path", "image_path", "image", "photo")
-_LABEL = ("label", "class", "landmark", "landmark_id")
+_PHOTO_COLUMN = (*_PATH, *gldv2_training.ID_COLUMN)
+_LABEL_COLUMN = ("label", "class", "landmark", *gldv2_training.LABEL_COLUMN)
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "index", "query", "gallery"}
 
 
@@ -74,11 +76,12 @@ def read_labelled(data: Path, *, clean: bool = True, exclude: Path | None = None
     """Read training data. Listed photos that are not on disk are left out, with a remark.
 
     Args:
-        data: A folder per class, a CSV file of path and label, or a GLDv2 root.
+        data: A folder per class, a CSV file of path or id and label, or a GLDv2 root.
         clean: For GLDv2, whether to take the clean list or the full one.
         exclude: A text file of classes to leave out, one a line.
     """
     unwanted = _read_classes(exclude) if exclude else set()
+    data = Path(as_on_disk(data))
     root, classes, overlap = _open(data, clean)
     packed, listed, absent = {}, set(), 0
     leave_out = unwanted | {name for name, overlaps in overlap.items() if overlaps}
@@ -142,15 +145,16 @@ def _folder_classes(root: Path) -> Iterator[_Class]:
 
 
 def table_labels(table: Path) -> dict[str, str]:
-    """Each photo's label. Two spellings of one label would make its photos each other's negatives."""
+    """The label of each path or id. Two spellings of one label would make its photos each other's negatives."""
     labels: dict[str, str] = {}
     spellings: dict[str, str] = {}
-    for line, (path, label) in read_table(table, [_PATH, _LABEL]):
+    folder, disk = os.fspath(table.parent), Spellings()
+    for line, (path, label) in read_table(table, [_PHOTO_COLUMN, _LABEL_COLUMN]):
         label = normalize("NFC", label)
         usual = spellings.setdefault(" ".join(normalize("NFKC", label).casefold().split()), label)
         if usual != label:
             raise UserError(f"{table}, line {line}: the labels {label!r} and {usual!r} look alike. Use one.")
-        name = posixpath.normpath(path.replace("\\", "/"))
+        name = disk.as_on_disk(posixpath.normpath(path.replace("\\", "/")), folder)
         if labels.setdefault(name, usual) != usual:
             raise UserError(
                 f"{table}, line {line}: {path!r} is labelled {label!r} here and {labels[name]!r} above. Keep one label."
@@ -160,9 +164,10 @@ def table_labels(table: Path) -> dict[str, str]:
 
 def _table_classes(table: Path) -> Iterator[_Class]:
     classes, absent = defaultdict(list), defaultdict(list)
-    folder = os.fspath(table.parent)
-    for name, label in table_labels(table).items():
-        if found := _on_disk(folder, name):
+    folder, labels, locate_id = os.fspath(table.parent), table_labels(table), gldv2_training.id_locator(table)
+    for name in readable(labels):
+        label = labels[name]
+        if found := name if os.path.isfile(os.path.join(folder, name)) else locate_id(name):  # noqa: PTH113, PTH118
             classes[label].append(found)
         else:
             absent[label].append(name)
@@ -170,15 +175,8 @@ def _table_classes(table: Path) -> Iterator[_Class]:
         if not classes:
             raise UserError(
                 f"None of the photos in {table} exists: {some(missing, 3)}. "
-                f"Paths are relative to {table.parent.absolute()}."
+                f"Paths are relative to {table.parent.absolute()}. The photo of an id is looked for there and in "
+                "train/, as ID.jpg or in GLDv2's layout."
             )
         progress.say(f"{table} lists photos that do not exist: {some(missing)}.")
     return ((label, classes[label], len(absent[label])) for label in classes.keys() | absent.keys())
-
-
-def _on_disk(folder: str, name: str) -> str | None:
-    """The name as the disk has it: macOS writes an accent as a second character, and others do not."""
-    for spelling in name, normalize("NFC", name), normalize("NFD", name):
-        if os.path.isfile(os.path.join(folder, spelling)):  # noqa: PTH113, PTH118
-            return spelling
-    return None

@@ -40,8 +40,10 @@ def test_a_column_goes_by_its_first_name_that_the_header_has(tmp_path):
     assert read(tmp_path, "image,File Name\n1,2\n", [("path", "file_name", "image")]) == [(2, ["2"])]
 
 
-def test_a_field_may_exceed_the_csv_modules_default_limit(tmp_path):
+def test_a_field_may_exceed_the_csv_modules_limit_which_stays_as_it_is(tmp_path):
     assert read(tmp_path, f"path,label\na,{'x' * 500_000}\n") == [(2, ["a", "x" * 500_000])]
+    with pytest.raises(csv.Error, match="field limit"):
+        next(csv.reader(["x" * 500_000]))
 
 
 def test_a_blank_value_is_allowed_only_where_asked(tmp_path):

@@ -194,3 +194,30 @@ def test_a_generated_root_is_held_without_an_object_per_photo(tmp_path):
     assert (len(labelled), len(labelled.classes)) == (2000, 20)
     assert {labelled.path(i) for i in range(2000)} == set(tmp_path.glob("train/*/*/*/*.jpg"))
     assert len(ours.traces) < 500
+
+
+@pytest.mark.parametrize("header", ["image_id,landmark_id", "Image ID;Label", "id,class_id"])
+def test_a_training_list_may_name_its_columns_otherwise(tmp_path, header):
+    rows = f"\n{TOWER[0]},7\n{CAMERA[0]},9\n"
+    write(tmp_path / "train.csv", header + (rows.replace(",", ";") if ";" in header else rows))
+    touch(tmp_path / "train", *laid_out(TOWER[0], *CAMERA))
+    assert contents(read_labelled(tmp_path)) == {"7": laid_out(TOWER[0]), "9": laid_out(*CAMERA)}
+
+
+@pytest.mark.parametrize(("table", "prefix"), [("val.csv", "train/"), ("metadata/val.csv", "../train/")])
+def test_a_users_list_of_ids_finds_its_photos_in_a_gldv2_root(google, table, prefix):
+    labelled = read_labelled(write(google / table, f"id,landmark_id\n{TOWER[1]},0\n{BRIDGE[0]},1\n"))
+    assert contents(labelled) == {"0": [prefix + laid_out(TOWER[1])[0]], "1": [prefix + laid_out(*BRIDGE)[0]]}
+
+
+def test_ids_may_be_the_names_of_photos_in_one_folder(tmp_path):
+    touch(tmp_path, "val/001.jpg", "val/002.jpg")
+    labelled = read_labelled(write(tmp_path / "val.csv", "id,landmark_id\n001,a\n002,b\n"))
+    assert contents(labelled) == {"a": ["val/001.jpg"], "b": ["val/002.jpg"]}
+
+
+def test_raw_files_beside_their_jpegs_are_left_out_with_a_remark(tmp_path, capsys):
+    touch(tmp_path, "a/1.jpg", "a/1.NEF", "b/1.jpg", "@eaDir/a/thumb.jpg")
+    for data in tmp_path, write(tmp_path / "t.csv", "path,label\na/1.jpg,a\na/1.NEF,a\nb/1.jpg,b\n"):
+        assert contents(read_labelled(data)) == {"a": ["a/1.jpg"], "b": ["b/1.jpg"]}
+        assert "(camera RAW): a/1.NEF" in capsys.readouterr().err

@@ -3,16 +3,19 @@
 import io
 from functools import lru_cache
 
-import numpy as np
 from PIL import Image, ImageCms
 
+from landmark_retrieval.data.photos import bit_depth
 
-def flatten(image: Image.Image) -> Image.Image:
+
+def flatten(image: Image.Image, version: int) -> Image.Image:
     """8-bit grey, RGB or CMYK, with transparency laid on white: the modes that resize faithfully."""
-    if image.mode.startswith("I") or image.mode == "F":
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
-        return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+    if version > 1 and (bit_depth.is_deep_grey(image) or bit_depth.is_signed(image)):
+        return bit_depth.grey_as_seen(image)
+    if bit_depth.is_deep_grey(image):
+        return bit_depth.grey_by_full_range(image)
+    if image.mode == "La":
+        image = image.convert("LA")
     if image.has_transparency_data:
         flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         flat.info = {"icc_profile": image.info.get("icc_profile")}
@@ -23,7 +26,7 @@ def flatten(image: Image.Image) -> Image.Image:
 def to_srgb(image: Image.Image, use_profile: bool) -> Image.Image:
     """RGB, through the image's colour profile if it has one."""
     profile = image.info.get("icc_profile") if use_profile else None
-    if profile and (transform := _transform(profile, image.mode)):
+    if isinstance(profile, bytes) and (transform := _transform(profile, image.mode)):
         return transform.apply(image)
     return image if image.mode == "RGB" else image.convert("RGB")
 

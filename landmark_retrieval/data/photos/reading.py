@@ -4,19 +4,18 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from landmark_retrieval.config import ImageConfig
 from landmark_retrieval.data.photos import colour
+from landmark_retrieval.data.photos.decoding import Size, decode_file
+from landmark_retrieval.data.photos.exif import TRANSPOSITIONS, read_orientation
+from landmark_retrieval.data.photos.spelling import as_on_disk
 from landmark_retrieval.errors import UserError
-
-MAX_PIXELS = 256_000_000
-# Pillow's own guard would warn from 89 megapixels, below today's phone cameras.
-Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 Box = tuple[float, float, float, float]
 Source = str | Path | Image.Image | np.ndarray | torch.Tensor
@@ -47,7 +46,7 @@ class Views(NamedTuple):
     """One photo at each resolution, as (H, W, 3) uint8, and its width and height as stored."""
 
     pixels: list[np.ndarray]
-    size: tuple[int, int]
+    size: Size
 
 
 class BadPhoto(UserError):
@@ -56,7 +55,11 @@ class BadPhoto(UserError):
     def __init__(self, source: Source, reason: str) -> None:
         name = source if isinstance(source, str | Path) else f"the {type(source).__name__} given"
         super().__init__(f"Cannot read {name}: {reason}.")
-        self.reason = reason
+        self.reason, self._name = reason, str(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An exception is unpickled by calling its class, by default with the message alone."""
+        return type(self), (self._name, self.reason), self.__dict__
 
 
 def listed(photos: PhotoLike | Iterable[PhotoLike]) -> list[PhotoLike]:
@@ -76,14 +79,21 @@ def read_views(
     exact_sizes: bool = False,
     version: int = 2,
 ) -> Views:
-    """Decode and resize. Sides come out as multiples of `stride`, and at least `smallest`.
+    """Decode a photo, and resize it to each of `config.sizes`.
 
-    Where the aspect is kept, a box keeps its photo's scale, or with `enlarge_box` is resized as a photo is.
-    With `exact_sizes`, a side that spans the size is not rounded. `version` 1 reduces only JPEGs before resizing.
+    Args:
+        photo: The photo, or its source.
+        config: The sizes, and whether the aspect is kept.
+        stride: Sides are rounded to multiples of this.
+        smallest: No side is shorter than this.
+        enlarge_box: Where the aspect is kept, resize a box as a photo is. Otherwise it keeps its photo's scale.
+        exact_sizes: A side that spans the size is not rounded, and no other side is longer.
+        version: 1 gives the pixels that models of releases up to 0.2.0 were made with: only JPEGs are reduced
+            before they are resized, and deep greys are scaled by the range of their type.
     """
     photo = photo if isinstance(photo, Photo) else Photo(photo)
-    image, stored_size = _decode(photo, config, version)
-    whole, image = image, image if photo.box is None else _crop(image, photo)
+    whole, stored_size = _read_upright(photo, config, version)
+    image = whole if photo.box is None else _crop(whole, photo)
     longest = max((image if enlarge_box else whole).size)
     pixels = []
     for size in config.sizes:
@@ -97,48 +107,38 @@ def read_views(
     return Views(pixels, stored_size)
 
 
-def _decode(photo: Photo, config: ImageConfig, version: int) -> tuple[Image.Image, tuple[int, int]]:
+def _read_upright(photo: Photo, config: ImageConfig, version: int) -> tuple[Image.Image, Size]:
+    """The whole photo in 8 bits, reduced and turned, and its size as stored. A caller's image is left as it is."""
+
+    def reduction(size: Size) -> int:
+        return _reduction(size, config) if photo.box is None else 1
+
     source = photo.source
     try:
         if isinstance(source, str | Path):
-            image, stored_size = _decode_file(Path(source), config if photo.box is None else None)
+            decoded, stored_size = decode_file(Path(as_on_disk(source)), reduction)
         else:
-            image = source.copy() if isinstance(source, Image.Image) else _from_array(source)
-            stored_size = image.size
-        is_jpeg = getattr(source, "format", None) in ("JPEG", "MPO")
-        if photo.box is None and image.size == stored_size and (version > 1 or is_jpeg):
-            info, image = image.info, colour.flatten(image).reduce(_reduction(stored_size, config))
-            image.info = {**info, "icc_profile": image.info.get("icc_profile"), "transparency": None}
-            del image.info["transparency"]
-        if not photo.as_stored:
-            ImageOps.exif_transpose(image, in_place=True)
-        image = colour.flatten(image)
-    except UnidentifiedImageError as error:
-        raise BadPhoto(source, "empty, or not an image") from error
-    except Image.DecompressionBombError as error:
-        raise BadPhoto(source, f"above the limit of {MAX_PIXELS:,} pixels") from error
+            decoded = source if isinstance(source, Image.Image) else _from_array(source)
+            decoded.load()
+            stored_size = decoded.size
+        image = colour.flatten(decoded, version)
+        # libjpeg reduces a file by averaging blocks of pixels. Every other source gets the same, before it is
+        # turned, so that one photo has one descriptor however it is given.
+        is_due = decoded.size == stored_size and (version > 1 or decoded.format in ("JPEG", "MPO"))
+        if is_due and (factor := reduction(stored_size)) > 1:
+            image = image.reduce(factor)
     except MemoryError as error:
         raise BadPhoto(source, "too large for the memory that is left") from error
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:  # as Pillow's decoders raise
-        raise BadPhoto(source, getattr(error, "strerror", None) or str(error).strip()) from error
+    except ImportError:
+        raise
+    except Exception as error:  # a damaged file can make a decoder raise anything
+        raise BadPhoto(source, getattr(error, "strerror", None) or str(error).strip() or "damaged") from error
+    if not photo.as_stored and (orientation := read_orientation(decoded.info)) in TRANSPOSITIONS:
+        image = image.transpose(TRANSPOSITIONS[orientation])
     return (image.rotate(-90 * photo.turns, expand=True) if photo.turns else image), stored_size
 
 
-def _decode_file(path: Path, config: ImageConfig | None) -> tuple[Image.Image, tuple[int, int]]:
-    """With a `config`, a JPEG is decoded at the smallest fraction of its size that still covers every view."""
-    with path.open("rb") as file:
-        image = Image.open(file, formats=_FORMATS)
-        width, height = image.size
-        if width * height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        if config is not None:
-            scale = max(config.sizes) / (min if config.resize == "square" else max)(width, height)
-            image.draft(None, (math.ceil(width * scale), math.ceil(height * scale)))
-        image.load()
-    return image, (width, height)
-
-
-def _reduction(size: tuple[int, int], config: ImageConfig) -> int:
+def _reduction(size: Size, config: ImageConfig) -> int:
     """The largest of libjpeg's factors that leaves enough pixels for every view."""
     scale = max(config.sizes) / (min if config.resize == "square" else max)(size)
     spare = min(side // math.ceil(side * scale) for side in size)
@@ -170,16 +170,5 @@ def _crop(image: Image.Image, photo: Photo) -> Image.Image:
     if not (x1 < x2 and y1 < y2):
         size = f"{image.width} × {image.height}"
         raise BadPhoto(photo.source, f"the box {photo.box}, as x1 y1 x2 y2, holds none of its {size} pixels")
-    return image.crop((x1, y1, x2, y2))
-
-
-def _open_heic(file: IO[bytes], name: Any) -> Any:
-    from pillow_heif import HeifImageFile
-
-    return HeifImageFile(file, name)
-
-
-# Registered by signature, so that libheif loads only when a folder holds such a photo.
-Image.register_open("HEIC", _open_heic, lambda start: start[4:8] == b"ftyp")
-# Told apart by content, never by extension. Left out: formats that start other programs, such as EPS.
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIC", "BMP", "GIF", "PPM")
+    # Unlike `Image.crop`, this is not bound by Pillow's limit on pixels.
+    return image.transform((int(x2 - x1), int(y2 - y1)), Image.Transform.EXTENT, (x1, y1, x2, y2))

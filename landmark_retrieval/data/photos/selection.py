@@ -4,7 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from landmark_retrieval.data.photos.listing import SUFFIXES, list_photos, read_list
+from landmark_retrieval.data.photos.formats import SUFFIXES
+from landmark_retrieval.data.photos.listing import list_photos, read_list
+from landmark_retrieval.data.photos.spelling import Spellings
 from landmark_retrieval.errors import UserError, some
 from landmark_retrieval.files import PathLike
 
@@ -16,14 +18,18 @@ def find_photos(
 
     Unless given, the root is the one folder named; else `last_root` if it holds all the photos, so that a
     store's names stay the same; else the list file's folder, or the deepest one that holds them all.
+    Photos in formats that we cannot read are among the names, so that they get counted as skipped.
     """
-    given = [Path(photos)] if isinstance(photos, str | Path) else [Path(path) for path in photos]
+    spellings = Spellings()
+    named = [photos] if isinstance(photos, str | Path) else photos
+    given = [Path(spellings.as_on_disk(os.fspath(path))) for path in named]
+    root = None if root is None else spellings.as_on_disk(os.fspath(root))
     if not given:
         raise UserError("No photos were given.")
     if len(given) == 1 and not given[0].exists():
         raise UserError(f"There is no folder or file {given[0]}.")
     if len(given) == 1 and given[0].is_dir() and root is None:
-        return given[0], list_photos(given[0])
+        return given[0], list_photos(given[0], any_format=True)
     if len(given) == 1 and not given[0].is_dir() and not given[0].name.lower().endswith(SUFFIXES):
         base = Path(root or given[0].parent)
         paths, guesses = read_list(given[0], base, ", or from --root"), [last_root, base]
@@ -41,4 +47,6 @@ def find_photos(
 
 def _expand(path: Path) -> list[str]:
     absolute = os.path.abspath(path)  # noqa: PTH100
-    return [f"{absolute}{os.sep}{name}" for name in list_photos(path)] if path.is_dir() else [absolute]
+    if not path.is_dir():
+        return [absolute]
+    return [f"{absolute}{os.sep}{name}" for name in list_photos(path, any_format=True)]

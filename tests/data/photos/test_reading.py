@@ -1,4 +1,5 @@
 import io
+import multiprocessing
 import struct
 import zlib
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 
 from landmark_retrieval.config import ImageConfig
 from landmark_retrieval.data.photos.reading import BadPhoto, Photo, read_views
@@ -67,10 +68,8 @@ def test_benchmark_photos_are_read_as_stored_and_turned_on_request(tmp_path):
     assert read_views(path, SMALL).size == (192, 128)
 
 
-def test_a_colour_profile_is_applied_as_a_viewer_would(tmp_path):
-    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    swapped = srgb.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
-    PICTURE.save(tmp_path / "photo.png", icc_profile=swapped)
+def test_a_colour_profile_is_applied_as_a_viewer_would(tmp_path, swapping_profile):
+    PICTURE.save(tmp_path / "photo.png", icc_profile=swapping_profile)
     np.testing.assert_allclose(quarters(tmp_path / "photo.png"), COLOURS[..., ::-1], atol=2)
 
 
@@ -140,7 +139,6 @@ def png_claiming(side):
     return encoded("PNG")[:12] + header + struct.pack(">I", zlib.crc32(header)) + encoded("PNG")[33:]
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize(
     ("content", "reason"),
     [
@@ -175,6 +173,66 @@ def test_a_hundred_megapixels_are_read_without_a_warning(tmp_path, recwarn):
 
 def test_a_photo_that_does_not_fit_in_memory_is_named(tmp_path, monkeypatch):
     Image.new("RGB", (9, 9)).save(tmp_path / "big.png")
-    monkeypatch.setattr("landmark_retrieval.data.photos.colour.flatten", lambda image: bytearray(2**62))
+    monkeypatch.setattr("landmark_retrieval.data.photos.colour.flatten", lambda *_: bytearray(2**62))
     with pytest.raises(BadPhoto, match=r"big\.png: too large for the memory"):
         read_views(tmp_path / "big.png", ImageConfig())
+
+
+def test_a_bad_photo_comes_back_from_a_process_pool(tmp_path):
+    with multiprocessing.get_context("fork").Pool(1) as pool, pytest.raises(BadPhoto) as caught:
+        pool.apply_async(read_views, (tmp_path / "absent.jpg", SMALL)).get(timeout=30)
+    assert caught.value.reason == "No such file or directory"
+    assert str(caught.value) == f"Cannot read {tmp_path / 'absent.jpg'}: No such file or directory."
+
+
+def test_a_path_finds_its_file_however_the_accent_is_encoded(tmp_path):
+    PICTURE.save(tmp_path / "cafe\u0301.png")
+    np.testing.assert_array_equal(quarters(tmp_path / "caf\u00e9.png"), COLOURS)
+
+
+@pytest.fixture(params=[(131, 99), (299, 203), (517, 389)], ids=["half", "quarter", "eighth"])
+def textured_jpeg(request, tmp_path):
+    """Fine detail and odd sides, stored sideways: where two ways of shrinking differ most."""
+    noise = np.random.default_rng(0).integers(40, 216, request.param, np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(noise).convert("RGB").save(tmp_path / "photo.jpg", exif=exif)
+    return tmp_path / "photo.jpg"
+
+
+def at_48(photo, **options):
+    return read_views(photo, ImageConfig((48,)), **options).pixels[0].astype(int)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_jpeg_is_decoded_at_a_fraction_and_its_pillow_image_agrees(textured_jpeg, version):
+    with Image.open(textured_jpeg) as drafted:
+        drafted.draft(None, (48, 48))
+        expected = ImageOps.exif_transpose(drafted).resize((48, 48), Image.Resampling.BILINEAR)
+    np.testing.assert_array_equal(at_48(textured_jpeg, version=version), expected)
+    with Image.open(textured_jpeg) as image:
+        before = image.size, dict(image.info), image.tobytes()
+        assert np.abs(at_48(image, version=version) - expected).mean() < 0.5
+        assert (image.size, image.info, image.tobytes()) == before
+
+
+def test_an_array_agrees_with_its_jpeg_but_in_version_1_is_resized_whole(textured_jpeg):
+    with Image.open(textured_jpeg) as image:
+        array = np.asarray(image)
+        resized = image.resize((48, 48), Image.Resampling.BILINEAR)
+    assert np.abs(at_48(array) - at_48(Photo(textured_jpeg, as_stored=True))).mean() < 0.5
+    np.testing.assert_array_equal(at_48(array, version=1), resized)
+
+
+@pytest.mark.parametrize(
+    ("size", "resize", "sides", "expected"),
+    [
+        (504, "square", (400, 300), (504, 504)),
+        (504, "aspect", (400, 300), (504, 384)),
+        (506, "aspect", (999, 1000), (506, 506)),
+        (336, "aspect", (400, 300), (336, 256)),
+    ],
+)
+def test_an_exact_size_is_not_rounded_to_the_stride(size, resize, sides, expected):
+    (pixels,) = read_views(Image.new("L", sides), ImageConfig((size,), resize), stride=16, exact_sizes=True).pixels
+    assert pixels.shape[1::-1] == expected

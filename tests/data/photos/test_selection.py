@@ -59,3 +59,36 @@ def test_any_list_gives_names_below_the_root_or_a_message(tmp_path_factory, cont
         return
     assert root / names[0] == folder / "a.jpg"
     assert not any(name.startswith("/") or ".." in name.split("/") for name in names)
+
+
+@pytest.mark.parametrize("fields", ["", " PINHOLE 96 64 80 80 48 32", "\t0.7 0 0.7 0 1 2 3", ",Big Ben"])
+def test_fields_after_a_path_are_ignored_and_paths_keep_their_spaces(tmp_path, fields):
+    names = ["a b.jpg", "old.jpg 2/c 1.PNG", "absent.jpg"]
+    (tmp_path / "old.jpg 2").mkdir()
+    for name in names[:2]:
+        (tmp_path / name).touch()
+    (tmp_path / "list.txt").write_text(f'"{names[0]}"{fields}\n{names[1]}{fields}\n{names[2]}{fields}\n')
+    assert find_photos(tmp_path / "list.txt") == (tmp_path, names)
+
+
+def test_a_list_of_pairs_is_not_taken_for_a_list_of_photos(photos):
+    (photos / "pairs.txt").write_text(" ".join(NAMES))
+    with pytest.raises(UserError, match="one path a line"):
+        find_photos(photos / "pairs.txt")
+
+
+@pytest.mark.parametrize("accent", ["\u00e9", "e\u0301"])
+def test_each_part_of_a_path_is_found_however_its_accents_are_encoded(tmp_path, accent):
+    on_disk, given = "cafe\u0301/mus\u00e9e/\u00e9te\u0301.jpg", f"caf{accent}/mus{accent}e/{accent}t{accent}.jpg"
+    (tmp_path / on_disk).parent.mkdir(parents=True)
+    (tmp_path / on_disk).touch()
+    (tmp_path / "caf\u00e9").mkdir(exist_ok=True)
+    (tmp_path / "list.txt").write_text(given, encoding="utf-8")
+    for photos in tmp_path / "list.txt", tmp_path / given, (tmp_path / given).parent:
+        assert find_photos(photos, root=tmp_path) == (tmp_path, [on_disk])
+
+
+def test_photos_that_cannot_be_read_are_selected_so_that_they_get_reported(photos):
+    (photos / "class_0/0.nef").touch()
+    assert "class_0/0.nef" in find_photos(photos)[1]
+    assert find_photos(photos / "class_0/0.nef")[1] == ["0.nef"]

@@ -1,0 +1,119 @@
+import io
+import subprocess
+import sys
+import zlib
+
+import numpy as np
+import pillow_heif
+import pytest
+from PIL import Image
+
+from landmark_retrieval.config import ImageConfig
+from landmark_retrieval.data.photos.listing import list_photos
+from landmark_retrieval.data.photos.reading import BadPhoto, Photo, read_views
+
+
+def encoded(image, format, **options):
+    content = io.BytesIO()
+    if format == "HEIC":
+        pillow_heif.from_pillow(image).save(content, **options)
+    else:
+        image.save(content, format, **options)
+    return content.getvalue()
+
+
+def test_every_lossless_format_is_listed_and_read(tmp_path, scene):
+    names = sorted(f"a.{suffix}" for suffix in ["jp2", "j2k", "qoi", "tga", "pcx", "sgi", "dib", "pnm", "dds", "apng"])
+    for name in names:
+        scene.save(tmp_path / name)
+        np.testing.assert_array_equal(read_views(tmp_path / name, ImageConfig((96,), "aspect")).pixels[0], scene)
+    assert list_photos(tmp_path) == names
+
+
+@pytest.mark.parametrize("format", ["WEBP", "AVIF", "HEIC", "PNG"])
+def test_damaged_exif_is_passed_over(scene, shown, format):
+    exif = Image.Exif()
+    exif[0x010F] = "maker"
+    content = encoded(scene, format, exif=exif.tobytes())
+    assert content.count(b"MM\0*") == 1
+    np.testing.assert_array_equal(shown(content.replace(b"MM\0*", b"junk")), shown(content))
+
+
+@pytest.mark.parametrize(
+    ("kind", "data"),
+    [(b"iCCP", b"name\0\7junk"), (b"pHYs", b"\0"), (b"zTXt", b"XML:com.adobe.xmp\0\0" + zlib.compress(bytes(2**21)))],
+    ids=["profile", "resolution", "huge"],
+)
+def test_a_damaged_or_huge_png_chunk_is_passed_over(scene, shown, kind, data):
+    content, chunk = encoded(scene, "PNG"), len(data).to_bytes(4) + kind + data + zlib.crc32(kind + data).to_bytes(4)
+    np.testing.assert_array_equal(shown(content[:33] + chunk + content[33:]), scene)
+
+
+@pytest.mark.parametrize("tag", [700, 34665, 34675], ids=["xmp", "exif", "profile"])
+def test_a_tiff_with_a_number_for_metadata_is_read_upright(scene, shown, tiff_of, tag):
+    grey = np.asarray(scene.convert("L"))
+    content = tiff_of(np.rot90(grey).tobytes(), {258: 8, 274: 6, tag: 2**31}, size=(64, 96))
+    np.testing.assert_array_equal(shown(content)[..., 0], grey)
+
+
+def test_exif_alone_does_not_turn_a_heic(scene, shown):
+    exif = Image.Exif()
+    exif[0x0112] = 1
+    content, upright = encoded(scene, "HEIC", exif=exif.tobytes()), b"\x01\x12\0\3\0\0\0\1\0\1"
+    assert upright in content
+    np.testing.assert_array_equal(shown(content.replace(upright, upright[:-1] + b"\6")), shown(content))
+
+
+@pytest.mark.parametrize(
+    ("name", "tags"), [("a.NEF", {}), ("a.tif", {50706: 1}), ("a.tif", {254: 1, 330: 8}), ("a.tif", {262: 32803})]
+)
+def test_the_thumbnail_of_a_raw_file_does_not_pass_for_the_photo(shown, tiff_of, name, tags):
+    with pytest.raises(BadPhoto, match="camera RAW is not supported"):
+        shown(tiff_of(bytes(96 * 64), {258: 8, **tags}), name)
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "reason"),
+    [
+        ("a.jpg", b"\0\0\0\x18ftypcrx ", "camera RAW"),
+        ("a.jpg", b"\xff\x0a", "JPEG XL"),
+        ("a.psd", b"8BPS", "Photoshop"),
+        ("a.xcf", b"gimp xcf", "GIMP"),
+        ("a.jpg", b"%!PS-Adobe-3.0 EPSF-3.0", "not an image"),
+    ],
+)
+def test_a_format_that_cannot_be_read_is_named(shown, name, start, reason):
+    with pytest.raises(BadPhoto, match=reason):
+        shown(start + bytes(99), name)
+
+
+def test_a_jpeg_under_a_raw_name_is_read(scene, shown):
+    content = encoded(scene, "JPEG")
+    np.testing.assert_array_equal(shown(content, "a.dng"), Image.open(io.BytesIO(content)))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF", "HEIC", "GIF", "JPEG2000"])
+def test_the_hosts_limit_on_pixels_does_not_apply(tmp_path, scene, swapping_profile, monkeypatch, format):
+    (tmp_path / "a").write_bytes(encoded(scene, format, icc_profile=swapping_profile))
+    photo, config = Photo(tmp_path / "a", box=(2, 2, 90, 60)), ImageConfig((32,))
+    expected = read_views(photo, config).pixels
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    np.testing.assert_array_equal(read_views(photo, config).pixels, expected)
+
+
+def test_decoding_leaves_pillows_globals_alone(tmp_path, scene):
+    (tmp_path / "a.heic").write_bytes(encoded(scene, "HEIC"))
+    program = """if True:
+        import pathlib, sys
+        from PIL import Image, ImageFile
+        Image.init()
+        def state():
+            return Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES, dict(Image.OPEN), dict(Image.EXTENSION)
+        before = state()
+        from landmark_retrieval.data.photos.decoding import decode_file
+        _, size = decode_file(pathlib.Path(sys.argv[1]), lambda size: 1)
+        print(size, state() == before, "pillow_heif" in sys.modules)
+    """
+    result = subprocess.run([sys.executable, "-c", program, tmp_path / "a.heic"], capture_output=True, text=True)
+    assert result.stdout == "(96, 64) True False\n", result.stderr
