@@ -7,9 +7,7 @@ globals that belong to the host program.
 import io
 import re
 import struct
-from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -20,8 +18,6 @@ from landmark_retrieval.data.photos.bit_depth import is_deep_grey, to_8_bits
 from landmark_retrieval.data.photos.formats import CAMERA_RAW, unreadable_format, unsupported
 
 MAX_PIXELS = 256_000_000
-
-Size = tuple[int, int]
 
 # Left out: formats that start another program (EPS), that Pillow only identifies (HDF5, MPEG), or whose picture may
 # be a placeholder (PSD). TGA comes last, since it has no signature.
@@ -51,23 +47,18 @@ _UNREADABLE_SIGNATURES = {
 _PNG_METADATA = (b"iCCP", b"eXIf", b"tEXt", b"zTXt", b"iTXt")
 
 
-def decode_file(path: Path, choose_reduction: Callable[[Size], int]) -> tuple[Image.Image, Size]:
-    """The first picture in a file, and its size as stored. A JPEG comes out reduced by the factor chosen."""
-    with path.open("rb") as file:
-        signature = file.read(16)
-        file.seek(0)
-        if signature.startswith(jpeg.SIGNATURE):
-            image = jpeg.open_jpeg(file.read())
-        else:
-            _refuse_unreadable(path.name, signature)
-            image = _open(file, signature)
-        width, height = image.size
-        _refuse_oversized(width, height)
-        if image.format == "JPEG":
-            factor = choose_reduction(image.size)
-            image.draft(None, (width // factor, height // factor))
-        image.load()
-    return image, (width, height)
+def open_file(file: IO[bytes], name: str) -> Image.Image:
+    """The first picture in a file. Load it before the file is closed."""
+    file.seek(0)
+    signature = file.read(16)
+    file.seek(0)
+    if signature.startswith(jpeg.SIGNATURE):
+        image: Image.Image = jpeg.open_jpeg(file.read())
+    else:
+        _refuse_unreadable(name, signature)
+        image = _open(file, signature)
+    _refuse_oversized(*image.size)
+    return image
 
 
 def _refuse_unreadable(name: str, signature: bytes) -> None:

@@ -2,9 +2,11 @@
 
 import io
 import re
+import threading
 from collections.abc import Iterator
 from typing import Any
 
+from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
 SIGNATURE = b"\xff\xd8\xff"
@@ -14,6 +16,18 @@ _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd8-\xfe]")
 # These two say which colour space the samples are in. libjpeg ignores one that is shorter than this.
 _COLOUR_SPACE = {_APP0: 18, _APP14: 16}
 _TRUNCATED = "the file is truncated"
+_CALLERS_FILE = threading.Lock()  # one image may be given to several threads
+
+
+def reopened(image: Image.Image) -> Image.Image:
+    """A caller's JPEG that is not decoded yet, opened again so that we can draft it. Any other image, as it is."""
+    with _CALLERS_FILE:
+        if not (isinstance(image, JpegImageFile) and image.tile and image.fp):
+            return image
+        if image.decoderconfig or image.tell():  # drafted by the caller, or at a later frame
+            return image
+        image.fp.seek(0)
+        return open_jpeg(image.fp.read())
 
 
 def open_jpeg(content: bytes) -> JpegImageFile:
@@ -59,7 +73,8 @@ def _is_whole(picture: bytes, components: int) -> bool:
 
 def _split(content: bytes) -> tuple[bytes, dict[Any, Any]]:
     """The file without its metadata, on which Pillow's parser can fail, and that metadata as Pillow's `info`."""
-    kept, profile = [_START], []
+    kept = [_START]
+    profile: list[bytes] = []
     info: dict[str, bytes] = {}
     for marker, start, end in _segments(content):
         if marker == _SCAN:

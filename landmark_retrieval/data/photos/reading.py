@@ -1,7 +1,8 @@
 """From a photo as people have it to the pixels that a model is shown."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,12 +12,13 @@ import torch
 from PIL import Image
 
 from landmark_retrieval.config import ImageConfig
-from landmark_retrieval.data.photos import colour
-from landmark_retrieval.data.photos.decoding import Size, decode_file
+from landmark_retrieval.data.photos import colour, jpeg
+from landmark_retrieval.data.photos.decoding import open_file
 from landmark_retrieval.data.photos.exif import TRANSPOSITIONS, read_orientation
 from landmark_retrieval.data.photos.spelling import as_on_disk
 from landmark_retrieval.errors import UserError
 
+Size = tuple[int, int]
 Box = tuple[float, float, float, float]
 Source = str | Path | Image.Image | np.ndarray | torch.Tensor
 
@@ -108,34 +110,47 @@ def read_views(
 
 
 def _read_upright(photo: Photo, config: ImageConfig, version: int) -> tuple[Image.Image, Size]:
-    """The whole photo in 8 bits, reduced and turned, and its size as stored. A caller's image is left as it is."""
+    """The whole photo in 8 bits, reduced and turned, and its size as stored. A caller's image is left as it is.
 
-    def reduction(size: Size) -> int:
-        return _reduction(size, config) if photo.box is None else 1
+    libjpeg saves time by decoding a JPEG as averages of blocks of pixels. Every other source is reduced by the same
+    blocks, so that one photo has one descriptor however it is given.
+    """
+    with _opened(photo.source) as opened:
+        if not (is_jpeg := opened.format in ("JPEG", "MPO")):
+            opened.load()  # a PNG's EXIF may follow its pixels
+        stored_size = opened.size
+        factor = _reduction(stored_size, config) if photo.box is None and (is_jpeg or version > 1) else 1
+        transposition = None if photo.as_stored else TRANSPOSITIONS.get(read_orientation(opened.info))
+        # Blocks are counted from the upright photo's corner. Before a turn, only those that tile it fall alike.
+        early = math.gcd(factor, *stored_size) if transposition is not None and version > 1 else factor
+        if is_jpeg and opened is not photo.source:
+            opened.draft(None, (opened.width // early, opened.height // early))
+        opened.load()
+        image = colour.flatten(opened, version)
+        if early > 1 and image.size == stored_size:
+            image = image.reduce(early)
+        if transposition is not None:
+            image = image.transpose(transposition)
+        if factor > early:
+            image = image.reduce(factor // early)
+    return (image.rotate(-90 * photo.turns, expand=True) if photo.turns else image), stored_size
 
-    source = photo.source
+
+@contextmanager
+def _opened(source: Source) -> Iterator[Image.Image]:
+    """The source as a Pillow image. Whatever goes wrong while it is decoded becomes a `BadPhoto`."""
     try:
         if isinstance(source, str | Path):
-            decoded, stored_size = decode_file(Path(as_on_disk(source)), reduction)
+            with Path(as_on_disk(source)).open("rb") as file:
+                yield open_file(file, Path(source).name)
         else:
-            decoded = source if isinstance(source, Image.Image) else _from_array(source)
-            decoded.load()
-            stored_size = decoded.size
-        image = colour.flatten(decoded, version)
-        # libjpeg reduces a file by averaging blocks of pixels. Every other source gets the same, before it is
-        # turned, so that one photo has one descriptor however it is given.
-        is_due = decoded.size == stored_size and (version > 1 or decoded.format in ("JPEG", "MPO"))
-        if is_due and (factor := reduction(stored_size)) > 1:
-            image = image.reduce(factor)
+            yield jpeg.reopened(source) if isinstance(source, Image.Image) else _from_array(source)
     except MemoryError as error:
         raise BadPhoto(source, "too large for the memory that is left") from error
     except ImportError:
         raise
     except Exception as error:  # a damaged file can make a decoder raise anything
         raise BadPhoto(source, getattr(error, "strerror", None) or str(error).strip() or "damaged") from error
-    if not photo.as_stored and (orientation := read_orientation(decoded.info)) in TRANSPOSITIONS:
-        image = image.transpose(TRANSPOSITIONS[orientation])
-    return (image.rotate(-90 * photo.turns, expand=True) if photo.turns else image), stored_size
 
 
 def _reduction(size: Size, config: ImageConfig) -> int:

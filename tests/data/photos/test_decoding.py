@@ -105,14 +105,14 @@ def test_the_hosts_limit_on_pixels_does_not_apply(tmp_path, scene, swapping_prof
 def test_decoding_leaves_pillows_globals_alone(tmp_path, scene):
     (tmp_path / "a.heic").write_bytes(encoded(scene, "HEIC"))
     program = """if True:
-        import pathlib, sys
+        import sys
         from PIL import Image, ImageFile
         Image.init()
         def state():
             return Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES, dict(Image.OPEN), dict(Image.EXTENSION)
         before = state()
-        from landmark_retrieval.data.photos.decoding import decode_file
-        _, size = decode_file(pathlib.Path(sys.argv[1]), lambda size: 1)
+        from landmark_retrieval.data.photos.decoding import open_file
+        size = open_file(open(sys.argv[1], 'rb'), '').convert('RGB').size
         print(size, state() == before, "pillow_heif" in sys.modules)
     """
     result = subprocess.run([sys.executable, "-c", program, tmp_path / "a.heic"], capture_output=True, text=True)

@@ -16,6 +16,7 @@ from landmark_retrieval.data.photos.reading import BadPhoto, Photo, read_views
 
 COLOURS = np.array([[(220, 30, 30), (30, 200, 40)], [(20, 40, 210), (240, 240, 240)]], np.uint8)
 PICTURE = Image.fromarray(COLOURS.repeat(64, 0).repeat(96, 1))
+BILINEAR = Image.Resampling.BILINEAR
 SMALL = ImageConfig(sizes=(32,))
 
 
@@ -190,9 +191,9 @@ def test_a_path_finds_its_file_however_the_accent_is_encoded(tmp_path):
     np.testing.assert_array_equal(quarters(tmp_path / "caf\u00e9.png"), COLOURS)
 
 
-@pytest.fixture(params=[(131, 99), (299, 203), (517, 389)], ids=["half", "quarter", "eighth"])
+@pytest.fixture(params=[(131, 99), (298, 202), (516, 392)], ids=["half", "quarter", "eighth"])
 def textured_jpeg(request, tmp_path):
-    """Fine detail and odd sides, stored sideways: where two ways of shrinking differ most."""
+    """Fine detail and sides that blocks do not tile, stored sideways: where two ways of shrinking differ most."""
     noise = np.random.default_rng(0).integers(40, 216, request.param, np.uint8)
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -204,24 +205,31 @@ def at_48(photo, **options):
     return read_views(photo, ImageConfig((48,)), **options).pixels[0].astype(int)
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_jpeg_is_decoded_at_a_fraction_and_its_pillow_image_agrees(textured_jpeg, version):
+@pytest.mark.parametrize(("version", "as_stored"), [(1, False), (2, True)])
+def test_a_jpeg_is_decoded_at_a_fraction(textured_jpeg, version, as_stored):
     with Image.open(textured_jpeg) as drafted:
         drafted.draft(None, (48, 48))
-        expected = ImageOps.exif_transpose(drafted).resize((48, 48), Image.Resampling.BILINEAR)
-    np.testing.assert_array_equal(at_48(textured_jpeg, version=version), expected)
-    with Image.open(textured_jpeg) as image:
-        before = image.size, dict(image.info), image.tobytes()
+        expected = (drafted if as_stored else ImageOps.exif_transpose(drafted)).resize((48, 48), BILINEAR)
+    np.testing.assert_array_equal(at_48(Photo(textured_jpeg, as_stored=as_stored), version=version), expected)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_pillow_image_agrees_with_its_path_and_is_left_as_it_is(textured_jpeg, version):
+    expected = at_48(textured_jpeg, version=version)
+    with Image.open(textured_jpeg) as image, Image.open(textured_jpeg) as untouched:
+        np.testing.assert_array_equal(at_48(image, version=version), expected)
+        image.load()
         assert np.abs(at_48(image, version=version) - expected).mean() < 0.5
-        assert (image.size, image.info, image.tobytes()) == before
+        assert (image.size, image.info, image.tobytes()) == (untouched.size, untouched.info, untouched.tobytes())
+        image.paste("black", (0, 0, *image.size))
+        assert not at_48(image, version=version).any()
 
 
 def test_an_array_agrees_with_its_jpeg_but_in_version_1_is_resized_whole(textured_jpeg):
     with Image.open(textured_jpeg) as image:
-        array = np.asarray(image)
-        resized = image.resize((48, 48), Image.Resampling.BILINEAR)
-    assert np.abs(at_48(array) - at_48(Photo(textured_jpeg, as_stored=True))).mean() < 0.5
-    np.testing.assert_array_equal(at_48(array, version=1), resized)
+        upright = ImageOps.exif_transpose(image)
+    assert np.abs(at_48(np.asarray(upright)) - at_48(textured_jpeg)).mean() < 0.5
+    np.testing.assert_array_equal(at_48(np.asarray(upright), version=1), upright.resize((48, 48), BILINEAR))
 
 
 @pytest.mark.parametrize(
