@@ -2,8 +2,11 @@
 
 import json
 import os
+import platform
+import re
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,11 @@ PathLike = str | Path
 PARTIAL = ".partial"
 # The file that marks each kind of folder, and the sub-folder in which a store carries its model.
 MODEL_MANIFEST, RUN_MANIFEST, STORE_MANIFEST, STORE_MODEL = "model.json", "run.json", "store.json", "model"
+_ASIDE = re.compile(rf"\.(?P<target>.+)\.(?P<process>\d{{1,9}})(@(?P<host>[0-9a-f]{{8}}))?{re.escape(PARTIAL)}")
+
+
+class NewerFormat(UserError):
+    """A later release wrote the file. It is not damaged, and must not be repaired."""
 
 
 def read_text(path: Path) -> str:
@@ -32,9 +40,14 @@ def read_lines(path: Path) -> list[str]:
 
 @contextmanager
 def written_aside(path: Path) -> Iterator[Path]:
-    """Yield a temporary path beside `path`; once it is written, flush it to disk and rename it into place."""
+    """Yield a temporary path beside `path`; once it is written, flush it to disk and rename it into place.
+
+    It is removed on any error. What a killed writer left in the folder is removed first, to make room.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    aside = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    host = f"{zlib.crc32(os.fsencode(platform.node())):08x}"
+    _remove_abandoned(path, host)
+    aside = path.with_name(f".{path.name}.{os.getpid()}@{host}{PARTIAL}")
     try:
         yield aside
         with aside.open("r+b") as file:
@@ -42,6 +55,26 @@ def written_aside(path: Path) -> Iterator[Path]:
         aside.replace(path)
     finally:
         aside.unlink(missing_ok=True)
+
+
+def _remove_abandoned(path: Path, host: str) -> None:
+    """Another machine's processes cannot be seen, so of its files only an earlier try at `path` itself goes."""
+    with suppress(PermissionError):  # a folder may be writable and not readable
+        for name in os.listdir(path.parent):  # noqa: PTH208
+            aside = _ASIDE.fullmatch(name)
+            if aside and (aside["host"] == host or aside["target"] == path.name) and _has_ended(int(aside["process"])):
+                with suppress(OSError):
+                    path.with_name(name).unlink()
+
+
+def _has_ended(process: int) -> bool:
+    if os.name == "nt":  # signal 0 would interrupt it; but Windows does not delete a file that is being written
+        return process != os.getpid()
+    try:
+        os.kill(process, 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
 
 
 @contextmanager
@@ -75,14 +108,16 @@ def read_manifest(path: Path, kind: str, version: int) -> dict[str, Any]:
     if not path.is_file():
         raise UserError(f"{path.parent} is not a {kind}: it has no {path.name}.")
     try:
-        manifest = json.loads(read_text(path))
+        manifest = json.loads(path.read_bytes())
         ours, newer = manifest["format"] == f"landmark-retrieval {kind}", manifest["version"] > version
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is damaged, or is not a {kind} of ours ({error!r}).") from error
+        raise UserError(f"{path} is damaged, or is not a {kind} of ours ({type(error).__name__}: {error}).") from error
     if not ours:
         raise UserError(f"{path} is not a {kind}: its format is {manifest['format']!r}.")
     if newer:
-        raise UserError(
+        raise NewerFormat(
             f"{path} has {kind} format {manifest['version']}, newer than this release's {version}. "
             "Upgrade landmark-retrieval."
         )
