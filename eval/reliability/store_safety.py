@@ -30,10 +30,10 @@ def content(path: Path) -> tuple:
 
 
 def is_tidy(path: Path) -> bool:
-    """Whether it holds no file but those that the manifest and the model need."""
+    """Whether it holds no file but the shards, the catalogue, the manifest and its spare, and the model's two."""
     manifest = open_store(path).manifest
     files = [file for file in path.rglob("*") if file.is_file() and file.name != ".lock"]
-    return len(files) == len(manifest.shards) + 4
+    return len(files) == len(manifest.shards) + 5
 
 
 class Job:

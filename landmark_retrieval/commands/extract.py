@@ -1,46 +1,60 @@
 """`extract`: from photos to a store of descriptors."""
 
-from collections.abc import Sequence
+import json
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich.text import Text
 
 from landmark_retrieval import distributed, progress
-from landmark_retrieval.config import Config, Runtime, recipe
+from landmark_retrieval.config import Config, ImageConfig, ModelConfig, Runtime, recipe
 from landmark_retrieval.config.recipes import LABEL_FREE
 from landmark_retrieval.errors import UserError, some
-from landmark_retrieval.files import STORE_MANIFEST, PathLike
-from landmark_retrieval.outputs import require_our_folder
+from landmark_retrieval.files import MODEL_MANIFEST, STORE_MANIFEST, STORE_MODEL, PathLike
+from landmark_retrieval.models.fingerprint import read_fingerprint
 
 if TYPE_CHECKING:
     from landmark_retrieval.inference.describer import Describer
-    from landmark_retrieval.models.model import Model
+    from landmark_retrieval.store.manifest import Manifest
 
 _SAMPLE = 1000
+_LISTED = 20
 
 
 @dataclass(frozen=True)
 class Extracted:
-    """Where the store is, and what became of the photos. `reasons` says why each skipped one was."""
+    """Where the store is, and what became of the photos.
+
+    Attributes:
+        reasons: Why each skipped photo was skipped.
+        repaired: How many of the described photos were in the store already, but damaged.
+        turned: The described photos that the model set upright, and by how many degrees clockwise.
+    """
 
     store: Path
     described: int
     unchanged: int
     dropped: int
     reasons: dict[str, str]
+    repaired: int
+    turned: dict[str, int]
 
     @property
     def skipped(self) -> int:
         return len(self.reasons)
 
     def as_json(self) -> dict[str, Any]:
-        counts = {key: getattr(self, key) for key in ("described", "unchanged", "dropped", "skipped")}
-        return {"store": str(self.store), **counts, "reasons": self.reasons}
+        return {**asdict(self), "store": str(self.store), "skipped": self.skipped}
 
     def __rich__(self) -> Text:
-        lines = [f"Skipped {name!r}: {reason}." for name, reason in self.reasons.items()]
+        lines = _listing("Turned", {name: f"{degrees}° clockwise" for name, degrees in self.turned.items()})
+        lines += _listing("Skipped", self.reasons)
+        if self.repaired:
+            lines.append(f"Repaired the store: {self.repaired:,} of its descriptors had to be computed again.")
         lines.append(
             f"{self.described:,} described, {self.unchanged:,} unchanged, {self.dropped:,} dropped, "
             f"{self.skipped:,} skipped. The store is in {self.store}."
@@ -60,7 +74,7 @@ def extract(
 ) -> Extracted:
     """Describe photos and keep their descriptors in a store.
 
-    Run it again to describe only new and changed photos, and to drop deleted ones.
+    Run it again to describe only new and changed photos, to drop deleted ones, and to repair a damaged store.
 
     Args:
         photos: A folder, a text file with one path a line, or several photos and folders.
@@ -71,31 +85,61 @@ def extract(
         prune: Go on even if much of the store would be dropped.
     """
     from landmark_retrieval.data.photos.selection import find_photos
-    from landmark_retrieval.store.reader import Manifest
-    from landmark_retrieval.store.writer import has_begun, update_store
+    from landmark_retrieval.store.opening import existing_manifest
+    from landmark_retrieval.store.writer import update_store
 
     out = Path(out)
-    require_our_folder(out, STORE_MANIFEST, "store")
-    manifest = Manifest.read(out) if has_begun(out) else None
-    distributed.barrier()  # all have looked at the store before the first one changes it
+    manifest = existing_manifest(out)
     root, names = find_photos(photos, root, Path(manifest.root) if manifest else None)
     if not names:
         raise UserError(f"There are no photos in {root}.")
-    describer: Describer | Runtime = runtime
-    if model is None and manifest is None:
-        describer = _start_model(root, sorted(names), config, runtime)
-    elif model is not None or config is not None:
-        describer = _load_model(model or out, config, runtime)
+    if manifest is not None:
+        describer = _model_of_store(out, manifest, model, runtime)
+    elif model is not None:
+        describer = _load_model(model, runtime)
+    else:
+        describer = _make_model(root, names, config, runtime)
+    if config is not None and (manifest is not None or model is not None):
+        _require_made_from(out / STORE_MODEL if model is None else _model_folder(model), recipe(config))
+    distributed.barrier()  # all have looked at the store before the first one changes it
     as_stored = manifest is not None and manifest.as_stored
     update = update_store(out, root, names, describer, as_stored=as_stored, prune=prune)
-    return Extracted(out, update.described, update.unchanged, update.dropped, update.skipped)
+    distributed.on_first(lambda: _repair_index(out))
+    degrees = {name: 90 * turns for name, turns in update.turned.items()}
+    return Extracted(out, update.described, update.unchanged, update.dropped, update.skipped, update.repaired, degrees)
 
 
-def _start_model(root: Path, names: list[str], config: Config | PathLike | None, runtime: Runtime) -> "Describer":
+def _model_of_store(
+    out: Path, manifest: "Manifest", given: PathLike | None, runtime: Runtime
+) -> "Describer | Callable[[], Describer]":
+    """The store's own, loaded only when needed. A `given` model must be the same, and stands in for a damaged one."""
+    from landmark_retrieval.store.damage import model_is_intact
+    from landmark_retrieval.store.opening import require_same_model
+
+    if given is not None:
+        if fingerprint := read_fingerprint(_model_folder(given)):  # without one, loading says what is wrong
+            require_same_model(out, manifest, fingerprint)
+        if not fingerprint or not model_is_intact(out, manifest.model):
+            return _load_model(given, runtime)
+    return partial(_load_model, out / STORE_MODEL, runtime)
+
+
+def _model_folder(source: PathLike) -> Path:
+    return Path(source, STORE_MODEL) if Path(source, STORE_MANIFEST).exists() else Path(source)
+
+
+def _load_model(source: PathLike, runtime: Runtime) -> "Describer":
+    from landmark_retrieval.inference.describer import Describer
+    from landmark_retrieval.models.model_folder import load
+
+    return Describer(load(source), runtime)
+
+
+def _make_model(root: Path, names: list[str], config: Config | PathLike | None, runtime: Runtime) -> "Describer":
     from landmark_retrieval.inference.describer import Describer
     from landmark_retrieval.training import initialisation
 
-    settings = recipe(config or LABEL_FREE)
+    settings, names = recipe(config or LABEL_FREE), sorted(names)
     sample = initialisation.sample_photos(len(names), lambda index: root / names[index], settings)[:_SAMPLE]
     which = "the given recipe" if isinstance(config, Config) else f"the recipe {config or LABEL_FREE}"
     progress.say(f"Making a model from {which} ({settings.model.backbone}) and {len(sample):,} photos.")
@@ -104,23 +148,43 @@ def _start_model(root: Path, names: list[str], config: Config | PathLike | None,
     return Describer(model, runtime)
 
 
-def _load_model(source: PathLike, config: Config | PathLike | None, runtime: Runtime) -> "Describer":
-    from landmark_retrieval.inference.describer import Describer
-    from landmark_retrieval.models.model_folder import load
-
-    model = load(source)
-    if config is not None:
-        _require_made_from(model, recipe(config), source)
-    return Describer(model, runtime)
-
-
-def _require_made_from(model: "Model", config: Config, source: PathLike) -> None:
+def _require_made_from(folder: Path, config: Config) -> None:
     """A recipe cannot change a model that exists, so one that differs from it must not pass unnoticed."""
-    actual = {"model": asdict(model.config), "image": asdict(model.image), **model.history.get("recipe", {})}
-    asked = asdict(config) | {"seed": {"seed": config.seed}}
-    actual |= {"seed": {"seed": actual["seed"]}} if "seed" in actual else {}
-    if differing := [section for section, own in actual.items() if asked[section] | own != asked[section]]:
+    if not read_fingerprint(folder):
+        return  # it is damaged, which the update reports
+    saved = json.loads((folder / MODEL_MANIFEST).read_bytes())
+    # A setting that is newer than the model takes its default, as it does when the model is loaded.
+    made = {"model": asdict(ModelConfig()) | saved["model"], "image": asdict(ImageConfig()) | saved["image"]}
+    actual, asked = _settings(made | saved.get("history", {}).get("recipe", {})), _settings(asdict(config))
+    if differing := [f"{name} is {value}" for name, value in actual.items() if asked.get(name, value) != value]:
         raise UserError(
-            f"The model in {source} was made with other settings ({some(differing)}). Leave out the recipe to "
+            f"The model in {folder} was made with other settings: {some(differing)}. Leave out the recipe to "
             "use that model, or choose a new --out, without --model, to make another."
         )
+
+
+def _settings(sections: dict[str, Any]) -> dict[str, Any]:
+    """Each setting under its option's name, such as `image.sizes`, with the value that JSON gives it."""
+    settings: dict[str, Any] = {}
+    for section, content in json.loads(json.dumps(sections)).items():
+        is_group = isinstance(content, dict)
+        settings |= {f"{section}.{name}": value for name, value in content.items()} if is_group else {section: content}
+    return settings
+
+
+def _repair_index(path: Path) -> None:
+    from landmark_retrieval.ranking.compressed_index import build_index, index_is_damaged, write_index
+    from landmark_retrieval.store.reader import open_store
+
+    if index_is_damaged(store := open_store(path)):
+        progress.say(f"The index of {path} is damaged, and is being built again.")
+        write_index(build_index(store))
+
+
+def _listing(verb: str, remarks: dict[str, str]) -> list[str]:
+    """A line for each of the first photos, and a count of the rest for each of their commonest remarks."""
+    lines = [f"{verb} {name!r}: {remark}." for name, remark in list(remarks.items())[:_LISTED]]
+    if rest := list(remarks.values())[_LISTED:]:
+        counts = some(f"{count:,} × {remark}" for remark, count in Counter(rest).most_common())
+        lines.append(f"{verb} {len(rest):,} more ({counts}). --json lists them all.")
+    return lines

@@ -1,19 +1,16 @@
-"""Which photos an update keeps, which it describes, and whether it would lose too many."""
+"""Which photos an update keeps, and which it describes."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from landmark_retrieval import progress
-from landmark_retrieval.errors import UserError, some
 from landmark_retrieval.store.catalogue import Catalogue, checksum, stamp
-from landmark_retrieval.store.reader import Store
 from landmark_retrieval.threads import cores, threaded_map
 
-_FEW = 100
 _UNREAD = -2  # no record has this checksum
 
 
@@ -21,7 +18,7 @@ _UNREAD = -2  # no record has this checksum
 class Changes:
     """The photos whose descriptors stay, and the names and (n, 3) stamps of those to describe.
 
-    `renamed` are the former names of kept photos.
+    `renamed` are the former names of kept photos. `damaged` are those of `names` whose files have not changed.
     """
 
     kept: Catalogue
@@ -29,9 +26,24 @@ class Changes:
     stamps: np.ndarray
     skipped: dict[str, str]
     renamed: list[str]
+    damaged: list[str] = field(default_factory=list)
+
+    def redescribing(self, is_damaged: np.ndarray) -> "Changes":
+        """These changes, with the kept photos whose descriptors are damaged among those to describe."""
+        if not is_damaged.any():
+            return self
+        damaged = self.kept.take(np.flatnonzero(is_damaged))
+        return replace(
+            self,
+            kept=self.kept.take(np.flatnonzero(~is_damaged)),
+            names=self.names + damaged.names,
+            stamps=np.vstack([self.stamps, damaged.records["stamp"]]),
+            skipped={name: self.skipped[name] for name in absent(list(self.skipped), damaged.names)},
+            damaged=damaged.names,
+        )
 
 
-def plan(known: Catalogue, root: Path, names: list[str]) -> Changes:
+def compare(known: Catalogue, root: Path, names: list[str]) -> Changes:
     """Compare the sorted `names` below `root` with the photos already described."""
     stamps, faults = np.zeros((len(names), 3), np.int64), {}
     for index, name in enumerate(names):
@@ -117,25 +129,3 @@ def absent(names: list[str], *present: list[str]) -> list[str]:
         return []
     found = set().union(*present)
     return [name for name in names if name not in found]
-
-
-def refuse_loss(store: Store, root: Path, lost: list[str], renamed: list[str]) -> None:
-    """Stop where losing `lost` looks more like a wrong or half-mounted root than like deleted photos."""
-    if not lost:
-        return
-    moved, folders = root != store.root, Counter(map(_folder, store.names))
-    # Where a disk is not mounted, whole folders vanish.
-    vanished = sum(count for folder, count in Counter(map(_folder, lost)).items() if count == folders[folder])
-    most = len(lost) > len(store) / 2 and (moved or len(lost) > _FEW or (root / lost[0]).exists())
-    # A root that has moved down takes some photos along, and would leave the rest behind.
-    if most or (moved and renamed) or len(lost) == len(store) or vanished > max(_FEW, len(store) / 10):
-        origin = f" It was made from {store.root}." if moved else ""
-        raise UserError(
-            f"{len(lost):,} of the {len(store):,} photos in the store {store.path} would be lost, since they "
-            f"are not among those given in {root} ({some(lost, 3)}).{origin} A run gives a store's whole content, "
-            "under names relative to one root. Check the folder and its mounts; pass --prune if they are to go."
-        )
-
-
-def _folder(name: str) -> str:
-    return name.rpartition("/")[0]

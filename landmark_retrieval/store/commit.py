@@ -7,16 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from landmark_retrieval.files import PARTIAL, STORE_MANIFEST, STORE_MODEL
+from landmark_retrieval.files import PARTIAL, STORE_MODEL
 from landmark_retrieval.store.catalogue import Catalogue, write_catalogue
-from landmark_retrieval.store.reader import DATA, Store
+from landmark_retrieval.store.manifest import DATA
+from landmark_retrieval.store.reader import Contents
 from landmark_retrieval.store.shards import new_name, row_count
 
 _MOST_SHARDS = 64  # a reader holds a file open for each
 _LEAST_LIVE = 0.75
 
 
-def commit(store: Store, catalogue: Catalogue, root: Path) -> None:
+def commit(store: Contents, catalogue: Catalogue, root: Path) -> None:
     """Replace the content of `store`, whose lock the caller holds."""
     manifest, old, folder = replace(store.manifest, root=str(root)), store.catalogue, store.path / DATA
     same_rows = (catalogue.names, catalogue.shards) == (old.names, old.shards) and all(
@@ -25,10 +26,10 @@ def commit(store: Store, catalogue: Catalogue, root: Path) -> None:
     if not same_rows:
         catalogue = _compact(folder, catalogue, manifest.dim)
         manifest = replace(manifest, revision=new_name(""), shards=tuple(catalogue.shards))
-    if not same_rows or not np.array_equal(catalogue.records["stamp"], old.records["stamp"]):
-        write_catalogue(folder / (name := new_name(".npz")), catalogue)
-        manifest = replace(manifest, catalogue=name)
-    if manifest != store.manifest:
+    if not same_rows or manifest.catalogue_checksum is None or not np.array_equal(catalogue.records, old.records):
+        checksum = write_catalogue(folder / (name := new_name(".npz")), catalogue)
+        manifest = replace(manifest, catalogue=name, catalogue_checksum=checksum)
+    if not manifest.is_written(store.path):
         manifest.write(store.path)
     sweep(store.path, {manifest.catalogue, *manifest.shards})
 
@@ -36,7 +37,7 @@ def commit(store: Store, catalogue: Catalogue, root: Path) -> None:
 def sweep(store: Path, needed: set[str | None]) -> None:
     """Delete our data files other than the `needed`. Readers keep those that they have mapped."""
     patterns = f"{DATA}/*.journal", f"{DATA}/*.f32", f"{DATA}/*.npz", f"{DATA}/.*{PARTIAL}"
-    for pattern in (*patterns, f"{STORE_MODEL}/.*{PARTIAL}", f".{STORE_MANIFEST}.*{PARTIAL}"):
+    for pattern in (*patterns, f"{STORE_MODEL}/.*{PARTIAL}", f".store.*{PARTIAL}"):
         for path in list(store.glob(pattern)):
             if path.name not in needed:
                 with suppress(PermissionError):  # Windows, while a reader has it: the next run tries again

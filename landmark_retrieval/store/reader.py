@@ -1,65 +1,34 @@
 """A store on disk, opened for reading. docs/extract.md gives the format. Nothing here imports torch."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
-import msgspec
 import numpy as np
 
 from landmark_retrieval.errors import UserError
-from landmark_retrieval.files import (
-    STORE_MANIFEST,
-    STORE_MODEL,
-    PathLike,
-    read_manifest,
-    write_manifest,
-)
+from landmark_retrieval.files import STORE_MANIFEST, STORE_MODEL, PathLike
 from landmark_retrieval.models.fingerprint import read_fingerprint
 from landmark_retrieval.store.catalogue import Catalogue, read_catalogue
-
-DATA = "data"
-_VERSION = 1
-_LENGTH_ERROR = 0.02
+from landmark_retrieval.store.manifest import DATA, DamagedStore, Manifest, damaged
 
 
-@dataclass(frozen=True)
-class Manifest:
-    """The content of `store.json`. Replacing that file is the one step that changes a store."""
+@dataclass(eq=False)
+class Contents:
+    """What a store says that it holds. Unlike a `Store`, this can be had while its shards are damaged."""
 
-    dim: int
-    root: str
-    as_stored: bool
-    model: str | None = None  # `model_digest`, once the model is written
-    revision: str | None = None  # renewed whenever a name or a descriptor changes
-    catalogue: str | None = None  # None until the first run has finished
-    shards: tuple[str, ...] = ()
-
-    def write(self, store: Path) -> None:
-        write_manifest(store / STORE_MANIFEST, "store", _VERSION, asdict(self))
-
-    @classmethod
-    def read(cls, store: Path) -> "Manifest":
-        content = read_manifest(store / STORE_MANIFEST, "store", _VERSION)
-        try:
-            manifest = msgspec.convert(content, cls)
-        except ValueError as error:
-            raise _damaged(store, f"in {STORE_MANIFEST}, {error}") from error
-        if manifest.dim < 1:
-            raise _damaged(store, f"in {STORE_MANIFEST}, dim cannot be {manifest.dim}")
-        if manifest.model not in (None, model_digest(store)):
-            raise _damaged(store, f"{STORE_MODEL}/ is not the model that made its descriptors")
-        return manifest
+    path: Path
+    manifest: Manifest
+    catalogue: Catalogue
 
 
-class Store:
+class Store(Contents):
     """A store as it was when opened; later writes do not change it.
 
     Attributes:
         names: The photos' sorted POSIX paths below `root`.
-        descriptors: (N, D) float32, memory-mapped. Index it, or pass it to `np.asarray`.
+        descriptors: (N, D) float32, memory-mapped. Index it, or pass it to `np.asarray`. Damage raises `UserError`.
         sizes: (N, 2): each photo's width and height, before any EXIF turn.
         turns: (N,): the quarter turns clockwise by which the model set each photo upright.
         root: Where the photos were at the last `extract`.
@@ -67,17 +36,10 @@ class Store:
     """
 
     def __init__(self, path: Path, manifest: Manifest) -> None:
-        self.path, self.manifest = path, manifest
+        super().__init__(path, manifest, read_catalogue(path, manifest))
         self.root, self.as_stored = Path(manifest.root), manifest.as_stored
-        self.catalogue, self._is_checked = Catalogue(), False
-        try:
-            if manifest.catalogue is not None:
-                self.catalogue = read_catalogue(path / DATA / manifest.catalogue, list(manifest.shards))
-            self.descriptors = self.catalogue.rows(path / DATA, manifest.dim)
-        except (FileNotFoundError, IsADirectoryError, BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
-            raise _damaged(path, error) from error
-        self.names, self.sizes = self.catalogue.names, self.catalogue.records["size"]
-        self.turns = np.zeros(len(self.names), np.int8)
+        self.names, self.descriptors = self.catalogue.names, self.catalogue.rows(path / DATA, manifest.dim)
+        self.sizes, self.turns = self.catalogue.records["size"], self.catalogue.records["turns"]
 
     def __len__(self) -> int:
         return len(self.names)
@@ -96,21 +58,12 @@ class Store:
         return [value.decode() for value in np.unique(self.catalogue.records["precision"])]
 
     def blocks(self, keep_mapped: bool = False) -> Iterator[np.ndarray]:
-        """The descriptors in order, as `Rows.blocks` gives them. The first whole pass checks them."""
-        for block in self.descriptors.blocks(keep_mapped):
-            yield block if self._is_checked else self._checked(block)
-        self._is_checked = True
+        """The descriptors in order, as `Rows.blocks` gives them."""
+        return self.descriptors.blocks(keep_mapped)
 
     def rows(self, index: Any) -> np.ndarray:
-        """Some descriptors, checked."""
-        return self._checked(self.descriptors[index])
-
-    def _checked(self, rows: np.ndarray) -> np.ndarray:
-        """What a disk or a copy has zeroed or overwritten has lost its unit length."""
-        with np.errstate(all="ignore"):
-            if not (np.abs(np.vecdot(rows, rows) - 1) < _LENGTH_ERROR).all():
-                raise _damaged(self.path, f"some descriptors in {DATA}/ are overwritten")
-        return rows
+        """Some descriptors, as `descriptors[index]`."""
+        return self.descriptors[index]
 
 
 def open_store(path: PathLike) -> Store:
@@ -118,21 +71,31 @@ def open_store(path: PathLike) -> Store:
     path = Path(path)
     if not path.is_dir():
         raise UserError(f"There is no store at {path}. `extract` makes one.")
-    manifest = Manifest.read(path)
+    try:
+        manifest = Manifest.read(path)
+    except UserError as error:
+        Manifest.recover(path)  # raises the same, unless `extract` has a spare copy to repair it from
+        raise damaged(path, f"{STORE_MANIFEST} is missing, or is not as it was written") from error
     if manifest.catalogue is None:
         raise UserError(f"The store {path} has no photos yet: its first `extract` has not finished.")
+    if manifest.model not in (None, read_fingerprint(path / STORE_MODEL)):
+        raise damaged_model(path)
     try:
         return Store(path, manifest)
-    except UserError:
+    except DamagedStore:
         if Manifest.read(path) == manifest:
             raise
     return open_store(path)  # a writer replaced the files just after we read the manifest
 
 
+def damaged_model(store: Path) -> DamagedStore:
+    return damaged(
+        store,
+        f"the settings or weights in {STORE_MODEL}/ are not the model that made its descriptors",
+        "Run its `extract` command with a copy of that model as --model, or extract to a new folder",
+    )
+
+
 def model_digest(store: Path) -> str:
     """The fingerprint of the model that the store carries."""
     return read_fingerprint(store / STORE_MODEL)
-
-
-def _damaged(store: Path, reason: object) -> UserError:
-    return UserError(f"The store {store} is damaged: {reason}. Restore it, or extract to a new folder.")

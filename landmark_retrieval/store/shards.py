@@ -1,17 +1,26 @@
-"""Shards: files of float32 rows that are only ever appended to, and several of them read as one array."""
+"""Shards: files of float32 rows that are only ever appended to. No row is read without being checked."""
 
 import mmap
+import os
 import secrets
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from landmark_retrieval.store.manifest import DATA, DamagedStore, damaged
 
 VALUE = np.dtype("<f4")
+NO_CHECKSUM = 1  # in place of the checksum of a row of format 1, which can only be checked for its unit length
+_LENGTH_ERROR = 0.02
 _BLOCK_BYTES, _MOST_VIEWS = 16 << 20, 16
+_CLOCK_TICK_NS = 2 * 10**9  # FAT's, the coarsest of any file system
 
 
 def new_name(suffix: str) -> str:
@@ -23,29 +32,89 @@ def row_count(shard: Path, dim: int) -> int:
     return shard.stat().st_size // (dim * VALUE.itemsize)
 
 
-class Rows:
-    """A read-only (N, D) float32 array whose row i is row `row[i]` of `shards[shard[i]]`.
+def row_checksums(rows: np.ndarray) -> np.ndarray:
+    """The XXH3 hash of each of the (n, D) rows."""
+    return np.fromiter(map(xxh3_64_intdigest, rows), np.uint64, len(rows))
 
-    Index it as a NumPy array, or pass it to `np.asarray`. Only the rows asked for are read. The shards are
-    mapped at once, so the rows outlive any later change to the store.
+
+def are_intact(rows: np.ndarray, checksums: np.ndarray) -> np.ndarray:
+    """Which of the (n, D) rows are as they were when their `checksums` were taken."""
+    has_none = checksums == NO_CHECKSUM
+    intact = np.zeros(len(rows), bool) if has_none.all() else row_checksums(rows) == checksums
+    if has_none.any():
+        with np.errstate(all="ignore"):
+            intact |= has_none & (np.abs(np.vecdot(rows, rows) - 1) < _LENGTH_ERROR)
+    return intact
+
+
+class _Shard:
+    """One mapped shard, which must hold at least `count` rows."""
+
+    def __init__(self, path: Path, dim: int, count: int) -> None:
+        self._path, self._bytes = path, count * dim * VALUE.itemsize
+        try:
+            with path.open("rb") as file:
+                self._status = os.fstat(file.fileno())
+                self._require_length()
+                self.mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except FileNotFoundError as error:
+            raise self._damaged("is missing") from error
+        self._values = np.frombuffer(self.mapped, VALUE, count * dim).reshape(count, dim)
+
+    def read(self, rows: slice | np.ndarray, checksums: np.ndarray) -> np.ndarray:
+        """The (n, D) values of `rows`. Each is checked once, for as long as the file stays unchanged."""
+        passed = self._passed()
+        values, unchecked = self._values[rows], passed[rows] != checksums
+        if unchecked.any():
+            if not are_intact(values if unchecked.all() else values[unchecked], checksums[unchecked]).all():
+                raise self._damaged("holds descriptors that are not as they were written")
+            passed[rows] = checksums
+        return values
+
+    def _passed(self) -> np.ndarray:
+        """For each row, the checksum that it has passed in the file as that is now, or 0."""
+        with suppress(FileNotFoundError):  # a file that was deleted or replaced stays mapped as it was
+            if os.path.samestat(status := self._path.stat(), self._status):
+                self._status = status
+        self._require_length()  # reading past the end of a mapped file would kill the process
+        status = self._status
+        if time.time_ns() - status.st_ctime_ns < _CLOCK_TICK_NS:  # another write could yet leave the same times
+            return np.zeros(len(self._values), np.uint64)
+        return _remembered((status.st_dev, status.st_ino, status.st_mtime_ns, status.st_ctime_ns), self._values.shape)
+
+    def _require_length(self) -> None:
+        if self._status.st_size < self._bytes:
+            raise self._damaged("is cut short")
+
+    def _damaged(self, how: str) -> DamagedStore:
+        return damaged(self._path.parents[1], f"{DATA}/{self._path.name} {how}")
+
+
+@lru_cache(maxsize=128)
+def _remembered(file_version: tuple[int, ...], shape: tuple[int, ...]) -> np.ndarray:
+    """Kept for the process, not for one `Rows`, since each call of `search` opens its store anew."""
+    return np.zeros(shape[0], np.uint64)
+
+
+class Rows:
+    """A read-only (N, D) float32 array whose row i is row `row[i]` of `shards[shard[i]]`, with `checksums[i]`.
+
+    Index it as a NumPy array, or pass it to `np.asarray`. Only the rows asked for are read, and a damaged one is
+    refused. The shards are mapped at once, so the rows outlive any later change to the store.
     """
 
     dtype, ndim = VALUE, 2
 
-    def __init__(self, shards: Sequence[Path], dim: int, shard: np.ndarray, row: np.ndarray) -> None:
-        self.shape, self._shard, self._row = (len(row), dim), shard, row
+    def __init__(
+        self, shards: Sequence[Path], dim: int, shard: np.ndarray, row: np.ndarray, checksums: np.ndarray
+    ) -> None:
+        self.shape = len(row), dim
+        self._shard, self._row, self._checksums = map(np.ascontiguousarray, (shard, row, checksums))
         # The rows that do not lie right behind the one before.
-        self._breaks = 1 + np.flatnonzero((np.diff(shard) != 0) | (np.diff(row) != 1))
-        needed = np.zeros(len(shards), np.int64)
-        np.maximum.at(needed, shard.copy(), row + 1)
-        self._maps, self._arrays = [], []
-        for path, least in zip(shards, needed, strict=True):
-            with path.open("rb") as file:
-                self._maps.append(mapped := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-            count = len(mapped) // (dim * VALUE.itemsize)
-            if count < least:
-                raise ValueError(f"{path.name} is cut short")
-            self._arrays.append(np.frombuffer(mapped, VALUE, count * dim).reshape(count, dim))
+        self._breaks = 1 + np.flatnonzero((np.diff(self._shard) != 0) | (np.diff(self._row) != 1))
+        counts = np.zeros(len(shards), np.int64)
+        np.maximum.at(counts, self._shard, self._row + 1)
+        self._shards = [_Shard(path, dim, count) for path, count in zip(shards, counts.tolist(), strict=True)]
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -53,15 +122,17 @@ class Rows:
     def __getitem__(self, index: Any) -> np.ndarray:
         if isinstance(index, tuple):
             return self[index[0]][(..., *index[1:])]
-        shard, row = self._shard[index], self._row[index]
+        shard, row, checksums = self._shard[index], self._row[index], self._checksums[index]
         is_range = isinstance(index, slice) and index.step is None and len(row) > 0
         if is_range and not len(self._breaks_within(*index.indices(len(self))[:2])):
-            return self._arrays[shard[0]][row[0] : row[-1] + 1]
-        if len(self._arrays) == 1:
-            return self._arrays[0][row]
-        values = np.empty((*row.shape, self.shape[1]), VALUE)
+            return self._shards[shard[0]].read(slice(row[0], row[-1] + 1), checksums)
+        shape = (*row.shape, self.shape[1])
+        if len(self._shards) == 1:
+            return self._shards[0].read(row.ravel(), checksums.ravel()).reshape(shape)
+        values = np.empty(shape, VALUE)
         for number in np.unique(shard):
-            values[shard == number] = self._arrays[number][row[shard == number]]
+            own = shard == number
+            values[own] = self._shards[number].read(row[own], checksums[own])
         return values
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -81,8 +152,8 @@ class Rows:
             edges = [start, *breaks, stop] if len(breaks) <= _MOST_VIEWS else [start, stop]
             yield from (self[first:last] for first, last in pairwise(edges))
             if not keep_mapped and hasattr(mmap, "MADV_DONTNEED"):
-                for mapped in self._maps:
-                    mapped.madvise(mmap.MADV_DONTNEED)
+                for shard in self._shards:
+                    shard.mapped.madvise(mmap.MADV_DONTNEED)
 
     def _breaks_within(self, start: int, stop: int) -> np.ndarray:
         first, last = self._breaks.searchsorted([start + 1, stop])

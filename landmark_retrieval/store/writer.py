@@ -1,45 +1,55 @@
-"""Bringing a store in line with its photos. torch is imported only if there is a model to run or compare."""
+"""A photo's way into a store, for `extract` and for `evaluate`'s cache. `update_store` reads in that order.
 
-from collections.abc import Iterable, Iterator, Sequence
+This is the one file that joins a describer to a store. It imports torch only if there is something to describe.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from landmark_retrieval import distributed
-from landmark_retrieval.config import Runtime
 from landmark_retrieval.errors import UserError, some
-from landmark_retrieval.files import STORE_MANIFEST, STORE_MODEL, PathLike, locked
-from landmark_retrieval.outputs import require_our_folder
-from landmark_retrieval.store import changes
-from landmark_retrieval.store.catalogue import checksum, stamp
-from landmark_retrieval.store.commit import commit, sweep
+from landmark_retrieval.files import PathLike
+from landmark_retrieval.store.catalogue import Catalogue, checksum, stamp
+from landmark_retrieval.store.changes import Changes, absent, compare
+from landmark_retrieval.store.commit import commit
+from landmark_retrieval.store.damage import check_rows
+from landmark_retrieval.store.drop_guard import refuse_suspect_drop, refuse_suspect_rebuild
 from landmark_retrieval.store.journal import Entry, read_journals, write_shard
-from landmark_retrieval.store.reader import DATA, Manifest, Store, model_digest
+from landmark_retrieval.store.manifest import DATA
+from landmark_retrieval.store.opening import GivenModel, OpenedStore, open_for_update
 from landmark_retrieval.threads import cores, threaded_map
 
 if TYPE_CHECKING:
     from landmark_retrieval.inference.describer import Describer
-    from landmark_retrieval.models.model import Model
 
 
 @dataclass(frozen=True)
 class Update:
-    """How many photos were described, left as they were and dropped, and why each skipped one was."""
+    """How many photos were described, left as they were and dropped, and why each skipped one was.
+
+    Attributes:
+        repaired: How many of the described photos were in the store already, but damaged.
+        turned: The described photos that the model set upright, and by how many quarter turns clockwise.
+    """
 
     described: int
     unchanged: int
     dropped: int
     skipped: dict[str, str]
+    repaired: int = 0
+    turned: dict[str, int] = field(default_factory=dict)
 
 
 def update_store(
     path: PathLike,
     root: PathLike,
     names: Iterable[str],
-    describer: "Describer | Runtime",
+    describer: "Describer | Callable[[], Describer]",
     *,
     as_stored: bool = False,
     prune: bool = False,
@@ -47,102 +57,68 @@ def update_store(
     """Make the store at `path` hold the photos `names` below `root`. Every torchrun process calls this.
 
     Args:
-        describer: It must have the store's model, if there is one. Given only a `Runtime`, the store's own
-            model is loaded, should there be anything to describe.
+        describer: It must have the store's model, if there is one. Or a function that loads the store's own
+            model, which is called only if there is something to describe.
         as_stored: Ignore EXIF orientations and colour profiles.
         prune: Go on even if much of the store would be dropped.
     """
     path, root = Path(path), Path(root).resolve()
-    model = None if isinstance(describer, Runtime) else describer.model
-    writer: _Writer  # in the first process only
+    store: OpenedStore  # these two are set in the first process only
+    changes: Changes
     with ExitStack() as stack:
-
-        def begin() -> tuple[list[str], np.ndarray]:
-            nonlocal writer
-            listed = list(dict.fromkeys(sorted(names)))
-            if not listed:
+        # 1. The first process compares the photos with the catalogue, and the descriptors with their checksums.
+        def choose_photos() -> tuple[list[str], np.ndarray]:
+            nonlocal store, changes
+            if not (listed := list(dict.fromkeys(sorted(names)))):
                 raise UserError(f"There are no photos in {root}.")
-            require_our_folder(path, STORE_MANIFEST, "store")
-            stack.enter_context(locked(path, f"Another process is writing the store {path}. Run again after it."))
-            writer = _Writer(_open_or_create(path, root, model, as_stored), root, listed, prune)
-            return writer.plan.names, writer.plan.stamps
+            model = None if callable(describer) else _given_model(describer)
+            store = stack.enter_context(open_for_update(path, root, model, as_stored))
+            changes = compare(store.described, root, listed)
+            if not prune:
+                # Under another root, a known name with new content is probably another photo.
+                replaced = changes.names if root == Path(store.manifest.root) else []
+                dropped = absent(store.catalogue.names, changes.kept.names, changes.renamed, replaced)
+                refuse_suspect_drop(store, root, dropped, changes.renamed)
+                if store.lost_catalogue:
+                    refuse_suspect_rebuild(store, root, len(listed))
+            changes = changes.redescribing(~check_rows(changes.kept, path / DATA, store.manifest.dim))
+            return changes.names, changes.stamps
 
-        todo, stamps = distributed.on_first(begin)
-        skipped: dict[str, str] = {}
-        if mine := distributed.share(range(len(todo))):
-            part = slice(mine[0], mine[-1] + 1)
-            ready = _load(path, describer) if isinstance(describer, Runtime) else describer
-            write_shard(path / DATA, _describe(ready, root, todo[part], stamps[part], as_stored, skipped))
-        skipped = {name: reason for each in distributed.gather(skipped) for name, reason in each.items()}
-        return distributed.on_first(lambda: writer.finish(skipped))
+        todo, stamps = distributed.on_first(choose_photos)
 
+        # 2. Each process describes its share, and appends the descriptors to a new shard.
+        unreadable: dict[str, str] = {}
+        if share := distributed.share(range(len(todo))):
+            mine = slice(share[0], share[-1] + 1)
+            loaded = describer() if callable(describer) else describer
+            write_shard(path / DATA, _describe(loaded, root, todo[mine], stamps[mine], as_stored, unreadable))
+        unreadable = {name: reason for each in distributed.gather(unreadable) for name, reason in each.items()}
 
-def has_begun(path: Path) -> bool:
-    """Whether `path` is a store that holds descriptors, if only from a killed run, and so is tied to its model."""
-    if not (path / STORE_MANIFEST).is_file():
-        return False
-    return Manifest.read(path).catalogue is not None or any(read_journals(path / DATA, []))
+        # 3. The first process adds the new shards' photos to those that were kept, and commits the catalogue.
+        def commit_photos() -> Update:
+            new = read_journals(path / DATA, [*store.manifest.shards, *store.described.shards])
+            catalogue, skipped = changes.kept.updated(*new), dict(sorted((changes.skipped | unreadable).items()))
+            if all(name in skipped for name in catalogue.names):
+                reasons = some((f"{name} ({reason})" for name, reason in skipped.items()), 3)
+                raise UserError(f"None of the photos in {root} could be read: {reasons}.")
+            dropped = absent(store.catalogue.names, catalogue.names, changes.renamed)
+            if not prune:
+                refuse_suspect_drop(store, root, dropped, changes.renamed)
+            commit(store, catalogue, root)
+            described = len(todo) - len(unreadable)
+            unchanged = sum(name not in skipped for name in changes.kept.names)
+            repaired = described if store.lost_catalogue else len(set(changes.damaged) - unreadable.keys())
+            turned = _newly_turned(catalogue, store.manifest.shards)
+            return Update(described, unchanged, len(dropped), skipped, repaired, turned)
 
-
-class _Writer:
-    """The first process's part: the plan before the describing, and the commit after it."""
-
-    def __init__(self, store: Store, root: Path, names: list[str], prune: bool) -> None:
-        self.store, self.root, self.prune = store, root, prune
-        known = store.catalogue.updated(*read_journals(store.path / DATA, store.catalogue.shards))
-        self.earlier = known.shards
-        journals = (Path(name).with_suffix(".journal").name for name in known.shards)
-        sweep(store.path, {store.manifest.catalogue, *store.catalogue.shards, *known.shards, *journals})
-        self.plan = changes.plan(known, root, names)
-        # Under another root, a known name with new content is probably another photo.
-        self._dropped(self.plan.kept.names, self.plan.names if root == store.root else [])
-
-    def finish(self, unreadable: dict[str, str]) -> Update:
-        plan, skipped = self.plan, dict(sorted((self.plan.skipped | unreadable).items()))
-        catalogue = plan.kept.updated(*read_journals(self.store.path / DATA, self.earlier))
-        if all(name in skipped for name in catalogue.names):
-            reasons = some((f"{name} ({reason})" for name, reason in skipped.items()), 3)
-            raise UserError(f"None of the photos in {self.root} could be read: {reasons}.")
-        dropped = self._dropped(catalogue.names)
-        commit(self.store, catalogue, self.root)
-        unchanged = sum(name not in skipped for name in plan.kept.names)
-        return Update(len(plan.names) - len(unreadable), unchanged, dropped, skipped)
-
-    def _dropped(self, *remaining: list[str]) -> int:
-        lost = changes.absent(self.store.names, self.plan.renamed, *remaining)
-        if not self.prune:
-            changes.refuse_loss(self.store, self.root, lost, self.plan.renamed)
-        return len(lost)
+        return distributed.on_first(commit_photos)
 
 
-def _open_or_create(path: Path, root: Path, model: "Model | None", as_stored: bool) -> Store:
-    is_new = model is not None and not has_begun(path)
-    manifest = Manifest(model.dim, str(root), as_stored) if model and is_new else Manifest.read(path)
-    if manifest.as_stored != as_stored:
-        how = "ignores" if manifest.as_stored else "applies"
-        raise UserError(f"The store {path} {how} EXIF orientation, unlike this run. Choose a new store.")
-    if model is not None:
-        from landmark_retrieval.models import model_folder
+def _given_model(describer: "Describer") -> GivenModel:
+    from landmark_retrieval.models.model_folder import write
 
-        if is_new:
-            manifest.write(path)
-            model_folder.write(model, path / STORE_MODEL)
-            manifest = replace(manifest, model=model_digest(path))
-            manifest.write(path)
-        elif model_folder.load(path).fingerprint() != model.fingerprint():
-            raise UserError(
-                f"The store {path} was made with another model or other preprocessing. Leave out --model to "
-                "keep the store's own, or choose a new --out."
-            )
-    (path / DATA).mkdir(exist_ok=True)
-    return Store(path, manifest)
-
-
-def _load(path: Path, runtime: Runtime) -> "Describer":
-    from landmark_retrieval.inference.describer import Describer
-    from landmark_retrieval.models.model_folder import load
-
-    return Describer(load(path), runtime)
+    model = describer.model
+    return GivenModel(model.dim, model.fingerprint, lambda folder: write(model, folder))
 
 
 def _describe(
@@ -151,9 +127,9 @@ def _describe(
     names: list[str],
     stamps: np.ndarray,
     as_stored: bool,
-    skipped: dict[str, str],
+    unreadable: dict[str, str],
 ) -> Iterator[tuple[Entry, np.ndarray]]:
-    """Each readable photo's entry and descriptor. The others go into `skipped`."""
+    """Each readable photo's entry and descriptor. The others go into `unreadable`, with the reason."""
     from landmark_retrieval.data.photos.reading import BadPhoto, Photo
 
     class Photos(Sequence[Photo]):
@@ -168,15 +144,22 @@ def _describe(
     def with_checksum(item: tuple[int, Any]) -> tuple[int, Any, int]:
         index, output = item
         with suppress(OSError):
-            value = checksum(f"{root}/{names[index]}")
+            crc = checksum(f"{root}/{names[index]}")
             if stamp(f"{root}/{names[index]}") == tuple(stamps[index]):
-                return index, output, value
+                return index, output, crc
         return index, output, -1  # it changed while it was read, so the next run must describe it again
 
     outputs = enumerate(describer.stream(Photos()))
-    for index, output, value in threaded_map(with_checksum, outputs, cores(), ahead=cores()):
+    for index, output, crc in threaded_map(with_checksum, outputs, cores(), ahead=cores()):
         if isinstance(output, BadPhoto):
-            skipped[names[index]] = output.reason
+            unreadable[names[index]] = output.reason
         else:
-            entry = Entry(names[index], output.size, stamps[index].tolist(), value, describer.precision)
+            entry = Entry(names[index], output.size, stamps[index].tolist(), crc, describer.precision, output.turns)
             yield entry, output.value.numpy()
+
+
+def _newly_turned(catalogue: Catalogue, committed: Sequence[str]) -> dict[str, int]:
+    """The turned photos outside the `committed` shards. Those of a killed run count, since it reported nothing."""
+    is_new = np.array([name not in committed for name in catalogue.shards])[catalogue.records["shard"]]
+    turns = catalogue.records["turns"]
+    return {catalogue.names[at]: int(turns[at]) for at in np.flatnonzero(is_new & (turns != 0))}

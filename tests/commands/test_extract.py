@@ -7,7 +7,8 @@ import time
 import numpy as np
 import pytest
 
-from landmark_retrieval import UserError, cli, extract, load, open_store, recipe
+from landmark_retrieval import Describer, UserError, cli, extract, load, open_store, recipe
+from landmark_retrieval.commands.extract import Extracted, _require_made_from
 
 
 @pytest.fixture(scope="module")
@@ -52,11 +53,60 @@ def test_a_store_accepts_its_own_recipe_and_refuses_another(photo_classes, store
         extract(photo_classes, out=store, model=tiny_model)
 
 
-def test_a_folder_that_is_not_ours_is_left_alone(tmp_path, photo_classes, store):
-    (tmp_path / "thesis.txt").write_text("mine")
+def test_a_model_that_release_0_2_made_from_dinov2_passes_for_that_recipe(tmp_path):
+    model = {
+        "sha256": "0",
+        "model": {
+            "backbone": "vit_small_patch14_dinov2.lvd142m",
+            "head": "attended",
+            "pools": [1],
+            "clusters": 32,
+            "local_dim": 48,
+        },
+        "image": {"sizes": [448], "resize": "aspect"},
+        "history": {
+            "recipe": {
+                "init": {"weights": "pretrained", "photos": 200, "alpha": 30.0, "upright": True},
+                "whitening": {"dim": 0, "photos": 65000},
+                "seed": 0,
+            }
+        },
+    }
+    (tmp_path / "model.json").write_text(json.dumps(model))
+    _require_made_from(tmp_path, recipe("dinov2"))
+    with pytest.raises(UserError, match=r"image\.sizes is \[448\]"):
+        _require_made_from(tmp_path, recipe("dinov2", {"image.sizes": [224]}))
+    model["model"]["head"] = "never_imported.py:Head"
+    (tmp_path / "model.json").write_text(json.dumps(model))
+    with pytest.raises(UserError, match=r"model\.head is never_imported"):
+        _require_made_from(tmp_path, recipe("dinov2"))
+
+
+def test_turned_photos_are_recorded_and_reported_once(tmp_path, photo_classes, store, monkeypatch):
+    def stream(self, photos, real=Describer.stream):
+        for number, output in enumerate(real(self, photos)):
+            yield output._replace(turns=number)
+
+    monkeypatch.setattr(Describer, "stream", stream)
+    result = extract(photo_classes / "class_0", out=tmp_path, model=store)
+    assert result.as_json()["turned"] == {"1.jpg": 90, "2.jpg": 180, "3.jpg": 270}
+    assert "Turned '3.jpg': 270° clockwise." in str(result.__rich__())
+    assert extract(photo_classes / "class_0", out=tmp_path).turned == {}
+    assert open_store(tmp_path).turns.tolist() == [0, 1, 2, 3]
+
+
+def test_a_long_list_of_skipped_photos_is_cut_short_and_counted_by_reason(tmp_path):
+    reasons = {f"{number}.jpg": "cut" for number in range(500)} | {"a.nef": "camera RAW"}
+    lines = str(Extracted(tmp_path, 1, 0, 0, reasons, 0, {}).__rich__()).splitlines()
+    assert len(lines) == 22 and lines[20].startswith("Skipped 481 more (480 × cut, 1 × camera RAW)")
+
+
+@pytest.mark.parametrize("name", ["thesis.txt", "store.json"])
+def test_a_folder_that_is_not_ours_is_left_alone(tmp_path, photo_classes, store, name):
+    (tmp_path / name).write_text("mine")
     with pytest.raises(UserError, match="is not a store"):
         extract(photo_classes, out=tmp_path, model=store)
-    assert [file.name for file in tmp_path.iterdir()] == ["thesis.txt"]
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [(name, "mine")]
 
 
 def test_a_killed_run_is_resumed_from_its_journal(tmp_path, photo_classes, store):

@@ -1,6 +1,7 @@
 """What earlier releases wrote must open in this one. Add an example for each new version; never change one.
 
-Each example is a store of one generated photo, with its model. The weights repeat, so that they compress.
+Each example is a store of one generated photo, with its model. `stores_vN` are stores of format 1 with models of
+format N, and `checksummed_store` is a store of format 2. The weights repeat, so that they compress.
 The checkpoint's example, run_v1.zip, is opened in commands/test_train.py.
 """
 
@@ -24,3 +25,14 @@ def test_a_store_with_a_model_of_each_format_opens_and_describes_as_it_did(versi
     np.testing.assert_allclose(load(store.path).describe(photo, "float32"), store.descriptors[:], atol=1e-3)
     assert search(store.path, photo, runtime=Runtime(precision="float32")).results[0][0].name == "facade.png"
     assert extract(photo.parent, out=store.path, model=store.path).unchanged == 1
+    np.testing.assert_array_equal(open_store(store.path).descriptors, store.descriptors)
+
+
+def test_a_store_of_format_2_opens_and_passes_its_checksums(tmp_path):
+    with tarfile.open(Path(__file__).with_name("checksummed_store.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    store, photo = open_store(tmp_path / "checksummed"), tmp_path / "photos/facade.png"
+
+    assert (store.names, store.turns.tolist()) == (["facade.png"], [0])
+    np.testing.assert_allclose(load(store.path).describe(photo, "float32"), store.descriptors[:], atol=1e-3)
+    assert extract(photo.parent, out=store.path).unchanged == 1

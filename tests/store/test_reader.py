@@ -7,18 +7,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from xxhash import xxh3_64_intdigest
 
-from landmark_retrieval import UserError, export, index, open_store, save, search
+from landmark_retrieval import UserError, extract, open_store, save
 from landmark_retrieval.data.photos.listing import list_photos
 from landmark_retrieval.store import shards
-from landmark_retrieval.store.reader import Manifest
+from landmark_retrieval.store.manifest import Manifest
 from landmark_retrieval.store.writer import update_store
-
-
-@pytest.fixture
-def path(tmp_path, photos, describer):
-    update_store(tmp_path / "store", photos, list_photos(photos), describer)
-    return tmp_path / "store"
 
 
 def test_a_store_of_format_1_written_from_its_documentation_opens(tmp_path):
@@ -34,7 +29,7 @@ def test_a_store_of_format_1_written_from_its_documentation_opens(tmp_path):
     (tmp_path / "store.json").write_text(json.dumps(manifest))
     store = open_store(tmp_path)
     assert (store.names, store.sizes.tolist()) == (["a/b.jpg", "é.png"], [[4, 3], [6, 5]])
-    assert np.asarray(store.descriptors).tolist() == [[1, 0], [0, 1]]
+    assert (np.asarray(store.descriptors).tolist(), store.turns.tolist()) == ([[1, 0], [0, 1]], [0, 0])
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)
@@ -43,7 +38,9 @@ def test_rows_index_like_the_array_that_they_stand_for(tmp_path_factory, chosen,
     folder, values = tmp_path_factory.mktemp("shards"), np.arange(180, dtype="<f4").reshape(60, 3)
     values[:30].tofile(folder / "0"), values[30:].tofile(folder / "1")
     chosen = sorted(chosen) if in_order else chosen
-    rows, expected = shards.Rows([folder / "0", folder / "1"], 3, *np.divmod(chosen, 30)), values[chosen]
+    expected = values[chosen]
+    checksums = np.array([xxh3_64_intdigest(row.tobytes()) for row in expected], np.uint64)
+    rows = shards.Rows([folder / "0", folder / "1"], 3, *np.divmod(chosen, 30), checksums)
     part, some = data.draw(st.slices(len(chosen))), data.draw(st.lists(st.integers(-len(chosen), len(chosen) - 1)))
     indices = [part, slice(part.start, part.stop), np.array(some, int), -1, (part, 1), (0, 2), expected[:, 0] > 50]
     for chosen_rows in [*indices, np.zeros((2, 2), int)]:
@@ -60,34 +57,10 @@ def test_a_moved_store_is_read_and_brought_up_to_date_without_torch(path, photos
     code = (
         "import sys, landmark_retrieval as lr; from landmark_retrieval.ranking.exact_search import top_k;"
         "store = lr.open_store(sys.argv[1]); print(top_k(store.descriptors[5:6], store.blocks(), 1)[1].item(),"
-        "lr.extract(sys.argv[2], out=sys.argv[1]).unchanged, {'torch', 'faiss', 'h5py'} & set(sys.modules))"
+        "lr.extract(sys.argv[2], out=sys.argv[1], model=sys.argv[1]).unchanged,"
+        " {'torch', 'faiss', 'h5py'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, moved, photos], text=True) == "5 24 set()\n"
-
-
-@pytest.mark.parametrize("pattern", ["data/*.f32", "data/*.npz", "store.json"])
-@pytest.mark.parametrize("fraction", [0, 0.5])
-def test_a_file_cut_short_is_named_as_damage(path, pattern, fraction):
-    (file,) = path.glob(pattern)
-    file.write_bytes(file.read_bytes()[: int(file.stat().st_size * fraction)])
-    with pytest.raises(UserError, match="damaged"):
-        open_store(path)
-
-
-@pytest.mark.parametrize("content", [b"\0", b"\xff", b"text"])
-def test_overwritten_descriptors_are_named_as_damage(path, photos, tmp_path, content):
-    (file,) = path.glob("data/*.f32")
-    with file.open("r+b") as shard:
-        shard.seek(2048)
-        shard.write((content * 512)[:512])
-    for use in (
-        lambda: search(path, photos / "class_0/0.jpg"),
-        lambda: index(path),
-        lambda: export(path, format="npy", out=tmp_path / "a.npy"),
-    ):
-        with pytest.raises(UserError, match="damaged"):
-            use()
-    assert not (tmp_path / "a.npy").exists()
 
 
 @pytest.mark.parametrize("inside", [".", "model"])
@@ -96,10 +69,11 @@ def test_no_model_is_saved_over_that_of_a_store(path, describer, inside):
         save(describer.model, path / inside)
 
 
-def test_a_newer_format_is_named_as_such(path):
-    (path / "store.json").write_text((path / "store.json").read_text().replace('"version": 1', '"version": 2'))
-    with pytest.raises(UserError, match="newer"):
-        open_store(path)
+def test_a_newer_format_is_named_as_such_and_is_not_repaired(path, photos):
+    (path / "store.json").write_text((path / "store.json").read_text().replace('"version": 2', '"version": 3'))
+    for use in (lambda: open_store(path), lambda: extract(photos, out=path)):
+        with pytest.raises(UserError, match="newer"):
+            use()
 
 
 def test_a_reader_overtaken_by_a_commit_opens_the_new_store(path, photos, describer, monkeypatch):

@@ -62,7 +62,7 @@ def test_a_rerun_describes_only_what_changed_and_keeps_names_sorted(update, path
 def test_a_rerun_without_changes_writes_nothing(update, path):
     update()
     before = {file: file.stat().st_mtime_ns for file in path.rglob("[!.]*") if file.is_file()}
-    assert update(describer=Runtime()) == Update(0, 24, 0, {})
+    assert update(describer=lambda: pytest.fail("the model was loaded")) == Update(0, 24, 0, {})
     assert before == {file: file.stat().st_mtime_ns for file in path.rglob("[!.]*") if file.is_file()}
 
 
@@ -201,7 +201,7 @@ def test_other_weights_or_preprocessing_are_refused_but_another_precision_is_rec
     with pytest.raises(UserError, match="EXIF"):
         update(as_stored=True)
     shutil.copy(photos / "class_0/0.jpg", photos / "new.jpg")
-    update(describer=Runtime(device="cpu", precision="bfloat16"))
+    update(describer=Describer(copy.deepcopy(describer.model), Runtime(device="cpu", precision="bfloat16")))
     assert open_store(path).precisions == ["bfloat16", "float32"]
 
 
