@@ -8,24 +8,32 @@ from rich.text import Text
 
 from landmark_retrieval.data.downloads import addresses
 from landmark_retrieval.data.downloads.addresses import Name, Split
+from landmark_retrieval.data.downloads.catalogue import Edition
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import PathLike
 
 
 @dataclass(frozen=True)
 class Downloaded:
-    """How many published files (archives and lists) this run brought in, and how many were there."""
+    """How many published files (archives and lists) this run brought in, and how many were there.
+
+    `edition` says which of Oxford's or Paris's photos the folder has.
+    """
 
     name: str
     directory: Path
     fetched: int
     unchanged: int
+    edition: Edition | None = None
 
     def as_json(self) -> dict[str, Any]:
-        return {**vars(self), "directory": str(self.directory)}
+        counts = {"fetched": self.fetched, "unchanged": self.unchanged}
+        edition = {"edition": self.edition.name} if self.edition else {}
+        return {"name": self.name, "directory": str(self.directory), **counts, **edition}
 
     def __rich__(self) -> Text:
-        return Text(f"{self.name} is in {self.directory}: {self.fetched} fetched, {self.unchanged} already there.")
+        line = f"{self.name} is in {self.directory}: {self.fetched} fetched, {self.unchanged} already there."
+        return Text(f"{line} It has {self.edition.description}." if self.edition else line)
 
 
 def download(
@@ -38,35 +46,35 @@ def download(
     workers: int = 4,
     mirror: str | None = None,
 ) -> Downloaded:
-    """Fetch and unpack a benchmark or Google Landmarks v2. A rerun fetches only what is missing.
+    """Fetch and unpack a benchmark or Google Landmarks v2. A rerun resumes where the last one stopped.
 
     Args:
         name: What to fetch.
-        directory: The folder to unpack into. Files that are there already are never overwritten.
+        directory: The folder to unpack into. Archives and Kaggle zips put there are used. Nothing is overwritten.
         split: For gldv2: the training set, or the index and test photos of its retrieval benchmark.
         shards: For gldv2: which archives to fetch, such as 0-9,42. All by default.
         clean: For gldv2's training set: keep only the photos on the clean list, 1.6 of 4.1 million.
         workers: How many files to fetch at a time.
         mirror: An address to fetch from in place of the publisher's, with the files under the same names.
     """
-    from landmark_retrieval.data import gldv2_training
-    from landmark_retrieval.data.downloads.fetching import fetch_all
+    from landmark_retrieval.data.downloads.fetching import fetch
 
-    _check(name, split, shards, clean, workers)
+    _check(name, split, shards, clean, workers, mirror)
     folder = Path(directory)
-    if name == "gldv2":
-        lists, rest = addresses.gldv2_lists(split, clean), addresses.gldv2_shards(split, shards)
-    else:
-        lists, rest = [], addresses.BENCHMARKS[name]
+    if name != "gldv2":
+        return Downloaded(name, folder, *fetch(addresses.BENCHMARKS[name].mirrored(mirror), folder, workers))
+
+    from landmark_retrieval.data import gldv2_training
+
+    archives = addresses.gldv2_shards(split, shards).mirrored(mirror)
     # The lists come first, since the clean one says which photos to keep.
-    fetched = fetch_all(addresses.mirrored(lists, mirror), folder, workers)
-    only_clean = name == "gldv2" and split == "train" and clean
-    keep = gldv2_training.listed_in(folder / addresses.CLEAN_LIST) if only_clean else None
-    fetched += fetch_all(addresses.mirrored(rest, mirror), folder, workers, keep)
-    return Downloaded(name, folder, fetched, len(lists) + len(rest) - fetched)
+    lists = fetch(addresses.gldv2_lists(split, clean).mirrored(mirror), folder, workers)
+    keep = gldv2_training.listed_in(folder / addresses.CLEAN_LIST) if split == "train" and clean else None
+    photos = fetch(archives, folder, workers, keep)
+    return Downloaded(name, folder, lists.new + photos.new, lists.unchanged + photos.unchanged)
 
 
-def _check(name: str, split: str, shards: str | None, clean: bool, workers: int) -> None:
+def _check(name: str, split: str, shards: str | None, clean: bool, workers: int, mirror: str | None) -> None:
     for value, choices in (name, get_args(Name)), (split, get_args(Split)):
         if value not in choices:
             raise UserError(f"Cannot download {value!r}: choose from {', '.join(choices)}.")
@@ -74,3 +82,5 @@ def _check(name: str, split: str, shards: str | None, clean: bool, workers: int)
         raise UserError(f"--split, --shards and --clean are for gldv2, not {name}. Leave them out.")
     if workers < 1:
         raise UserError(f"--workers must be 1 or more, not {workers}.")
+    if mirror is not None and not mirror.startswith(("http://", "https://", "ftp://", "file://")):
+        raise UserError(f"--mirror {mirror!r} must start with http://, https://, ftp:// or file://.")

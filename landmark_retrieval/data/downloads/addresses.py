@@ -1,49 +1,77 @@
 """Where the benchmarks and Google Landmarks v2 are published."""
 
 import re
-from dataclasses import dataclass, replace
 from typing import Literal
 
+from landmark_retrieval.data.downloads.catalogue import DataSet, Edition, Source
 from landmark_retrieval.errors import UserError
 
 Name = Literal["gldv2", "oxford5k", "paris6k", "holidays", "roxford5k", "rparis6k"]
 Split = Literal["train", "retrieval"]
 
+# Oxford and Paris
 
-@dataclass(frozen=True)
-class Source:
-    """One published file. `name` is its path below `base`, and below the folder that it is fetched to."""
+_OXFORD = (
+    "https://thor.robots.ox.ac.uk/datasets/oxford-buildings",
+    "https://thor.robots.ox.ac.uk/oxbuildings",
+    "https://www.robots.ox.ac.uk/~vgg/data/oxbuildings",
+)
+_PARIS = (
+    "https://thor.robots.ox.ac.uk/datasets/paris-buildings",
+    "https://thor.robots.ox.ac.uk/parisbuildings",
+    "https://www.robots.ox.ac.uk/~vgg/data/parisbuildings",
+)
+# Kaggle's client names a zip after its data set. A browser saves each as archive.zip.
+_KAGGLE = "oxbuildings", "roxfordparis", "archive"
+_OXFORD_TAGS = (
+    "all_souls|ashmolean|balliol|bodleian|christ_church|cornmarket|hertford|jesus|keble|magdalen|new|oriel|"
+    "oxford|pitt_rivers|radcliffe_camera|trinity|worcester"
+)
 
-    base: str
-    name: str
-    md5: str | None = None  # the name of its checksum file, if there is one
 
-    @property
-    def url(self) -> str:
-        return f"{self.base.rstrip('/')}/{self.name}"
+def _photos(city: str, addresses: tuple[str, ...], stems: list[str], loose: tuple[str, str]) -> tuple[Edition, ...]:
+    def archives(suffix: str) -> tuple[Source, ...]:
+        return tuple(Source(stem + suffix, addresses, zips=_KAGGLE) for stem in stems)
 
-    @property
-    def is_archive(self) -> bool:
-        return self.name.endswith((".tar", ".tgz", ".tar.gz"))
+    zipped = Source(f"{city}-photos", zips=_KAGGLE, loose=loose)
+    return (
+        Edition("original", "the original photos", archives(".tgz")),
+        Edition("kaggle", "Kaggle's copy of the photos, probably the original ones", (zipped,)),
+        Edition("blurred", "the photos with blurred faces (-v1)", archives("-v1.tgz")),
+    )
 
 
-_GLDV2 = "https://s3.amazonaws.com/google-landmark"
-_OXFORD = "https://www.robots.ox.ac.uk/~vgg/data/oxbuildings"
-_PARIS = "https://www.robots.ox.ac.uk/~vgg/data/parisbuildings"
-_HOLIDAYS = "ftp://ftp.inrialpes.fr/pub/lear/douze/data"
-_REVISITED = "https://cmp.felk.cvut.cz/revisitop/data/datasets"
+def _revisited_labels(name: str) -> Source:
+    # Its authors' own script uses plain HTTP.
+    addresses = tuple(f"{scheme}://cmp.felk.cvut.cz/revisitop/data/datasets/{name}" for scheme in ("https", "http"))
+    return Source(f"gnd_{name}.pkl", addresses, zips=_KAGGLE)
 
-_OXFORD_PHOTOS = [Source(_OXFORD, "oxbuild_images-v1.tgz")]
-_PARIS_PHOTOS = [Source(_PARIS, "paris_1-v1.tgz"), Source(_PARIS, "paris_2-v1.tgz")]
+
+_OXFORD_PHOTOS = _photos("oxford", _OXFORD, ["oxbuild_images"], (rf"(?:{_OXFORD_TAGS})_[0-9]{{6}}\.jpg", r"\g<0>"))
+_PARIS_PHOTOS = _photos("paris", _PARIS, ["paris_1", "paris_2"], (r"paris_([a-z]+)_[0-9]{6}\.jpg", r"paris/\1/\g<0>"))
+
+OXFORD5K = DataSet((Source("gt_files_170407.tgz", _OXFORD, zips=_KAGGLE),), _OXFORD_PHOTOS)
+PARIS6K = DataSet((Source("paris_120310.tgz", _PARIS, zips=_KAGGLE),), _PARIS_PHOTOS)
+ROXFORD5K = DataSet((_revisited_labels("roxford5k"),), _OXFORD_PHOTOS)
+RPARIS6K = DataSet((_revisited_labels("rparis6k"),), _PARIS_PHOTOS)
+
+# Holidays
+
+_INRIA = "ftp://ftp.inrialpes.fr/pub/lear/douze/data", "http://pascal.inrialpes.fr/data/holidays"
+
+HOLIDAYS = DataSet((Source("jpg1.tar.gz", _INRIA), Source("jpg2.tar.gz", _INRIA)))
 
 BENCHMARKS = {
-    "oxford5k": [*_OXFORD_PHOTOS, Source(_OXFORD, "gt_files_170407.tgz")],
-    "paris6k": [*_PARIS_PHOTOS, Source(_PARIS, "paris_120310.tgz")],
-    "holidays": [Source(_HOLIDAYS, "jpg1.tar.gz"), Source(_HOLIDAYS, "jpg2.tar.gz")],
-    "roxford5k": [*_OXFORD_PHOTOS, Source(f"{_REVISITED}/roxford5k", "gnd_roxford5k.pkl")],
-    "rparis6k": [*_PARIS_PHOTOS, Source(f"{_REVISITED}/rparis6k", "gnd_rparis6k.pkl")],
+    "oxford5k": OXFORD5K,
+    "paris6k": PARIS6K,
+    "holidays": HOLIDAYS,
+    "roxford5k": ROXFORD5K,
+    "rparis6k": RPARIS6K,
 }
 
+# Google Landmarks v2
+
+_GLDV2 = ("https://s3.amazonaws.com/google-landmark",)
 CLEAN_LIST = "metadata/train_clean.csv"
 _LISTS = {
     "train": [CLEAN_LIST, "metadata/train_label_to_category.csv"],
@@ -52,32 +80,24 @@ _LISTS = {
 _SHARDS = {"train": {"train": 500}, "retrieval": {"index": 100, "test": 20}}
 
 
-def gldv2_lists(split: Split, clean: bool) -> list[Source]:
+def gldv2_lists(split: Split, clean: bool) -> DataSet:
     """The CSV files of a split. The full training list is left out when only clean photos are kept."""
     full = ["metadata/train.csv"] if split == "train" and not clean else []
-    return [Source(_GLDV2, name) for name in _LISTS[split] + full]
+    return DataSet(tuple(Source(name, _GLDV2) for name in _LISTS[split] + full))
 
 
-def gldv2_shards(split: Split, shards: str | None) -> list[Source]:
+def gldv2_shards(split: Split, shards: str | None) -> DataSet:
     """The archives of a split: all, or those that `shards` numbers, as in `0-9,42`."""
     counts = _SHARDS[split]
     most = max(counts.values())
     numbers = range(most) if shards is None else _numbers(shards, most)
-    return [
-        Source(_GLDV2, f"{folder}/images_{n:03}.tar", f"md5sum/{folder}/md5.images_{n:03}.txt")
+    archives = (
+        Source(f"{folder}/images_{n:03}.tar", _GLDV2, md5=f"md5sum/{folder}/md5.images_{n:03}.txt")
         for folder, count in counts.items()
         for n in numbers
         if n < count
-    ]
-
-
-def mirrored(sources: list[Source], mirror: str | None) -> list[Source]:
-    """The same files, from `mirror` if there is one."""
-    if mirror is None:
-        return sources
-    if not mirror.startswith(("http://", "https://", "ftp://", "file://")):
-        raise UserError(f"--mirror {mirror!r} must start with http://, https://, ftp:// or file://.")
-    return [replace(source, base=mirror) for source in sources]
+    )
+    return DataSet(tuple(archives))
 
 
 def _numbers(ranges: str, count: int) -> list[int]:
