@@ -55,7 +55,9 @@ def read_table(
                 if not all(values):
                     if not "".join(row).strip():
                         continue
-                    _refuse_blanks(values, columns, may_be_blank, f"{path}, line {line}")
+                    for value, title, column in zip(values, titles, columns, strict=True):
+                        if not value and column not in may_be_blank:
+                            raise UserError(f"{path}, line {line}: no value for {title!r}. Add one or delete the row.")
                 if values != titles:
                     yield line, values
         except _csv.Error as error:
@@ -116,9 +118,3 @@ def _fitted(row: list[str], width: int, where: str) -> list[str]:
             "Put quotation marks round a value that holds the delimiter."
         )
     return (row + [""] * width)[:width]
-
-
-def _refuse_blanks(values: list[str], columns: Sequence[Column], may_be_blank: Collection[Column], where: str) -> None:
-    for value, column in zip(values, columns, strict=True):
-        if not value and column not in may_be_blank:
-            raise UserError(f"{where}: no value for {_names(column)[0]!r}. Fill it in or delete the row.")

@@ -17,9 +17,9 @@ from landmark_retrieval.errors import UserError
 
 CLEAN, FULL, CATEGORIES = "train_clean.csv", "train.csv", "train_label_to_category.csv"
 # The names that a list's columns go by, in Google's files and in users' own.
-ID_COLUMN = ("id", "image_id", "imageid", "img_id", "photo_id")
+ID_COLUMN = ("image_id", "imageid", "img_id", "photo_id", "id")
 LABEL_COLUMN = ("landmark_id", "landmarkid", "landmark", "label", "class", "class_id")
-_IDS_COLUMN = ("images", "image_ids", "ids", *ID_COLUMN, "image", "filename", "file_name")
+_IDS_COLUMN = ("image_id", "images", "image_ids", "ids", *ID_COLUMN, "image", "filename", "file_name")
 
 _ID = re.compile("[0-9a-f]{16}")
 _FILE = re.compile(r"[0-9a-f]{16}\.jpg")
