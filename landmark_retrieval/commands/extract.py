@@ -104,7 +104,7 @@ def extract(
     distributed.barrier()  # all have looked at the store before the first one changes it
     as_stored = manifest is not None and manifest.as_stored
     update = update_store(out, root, names, describer, as_stored=as_stored, prune=prune)
-    distributed.on_first(lambda: _repair_index(out))
+    distributed.on_first(lambda: _repair_index(out, update.repaired > 0))
     degrees = {name: 90 * turns for name, turns in update.turned.items()}
     return Extracted(out, update.described, update.unchanged, update.dropped, update.skipped, update.repaired, degrees)
 
@@ -172,12 +172,15 @@ def _settings(sections: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def _repair_index(path: Path) -> None:
+def _repair_index(path: Path, rows_were_repaired: bool) -> None:
+    """Repaired rows are a new revision, for which the old index no longer counts."""
     from landmark_retrieval.ranking.compressed_index import build_index, index_is_damaged, write_index
+    from landmark_retrieval.ranking.index_files import was_indexed
     from landmark_retrieval.store.reader import open_store
 
-    if index_is_damaged(store := open_store(path)):
-        progress.say(f"The index of {path} is damaged, and is being built again.")
+    store = open_store(path)
+    if index_is_damaged(store) or (rows_were_repaired and was_indexed(store)):
+        progress.say(f"Building the index of {path} again, because of damage.")
         write_index(build_index(store))
 
 

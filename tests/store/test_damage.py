@@ -216,6 +216,13 @@ def test_a_damaged_index_is_built_again(path, photos):
     assert search(path, photos / "class_0/0.jpg", runtime=FLOAT32).results[0][0].name == "class_0/0.jpg"
 
 
+def test_a_store_that_had_an_index_has_one_after_its_rows_are_repaired(path, photos):
+    index(path)
+    overwrite(only(path, "data/*.f32"), swap_rows)
+    assert extract(photos, out=path).repaired == 2
+    assert only(path, "index/*.faiss").stem == open_store(path).manifest.revision
+
+
 @pytest.mark.parametrize(("case", "described"), [("row", 1), ("line", 24), ("format 1", 0)])
 def test_only_what_is_sound_is_taken_over_from_a_killed_run(
     tmp_path, photos, expected, describer, monkeypatch, case, described
