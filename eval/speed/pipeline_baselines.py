@@ -15,7 +15,7 @@ from eval.speed.head_baselines import eager_head
 from landmark_retrieval import Model
 from landmark_retrieval.config import ImageConfig, ModelConfig
 from landmark_retrieval.data.synthetic_facades import draw_building, photograph
-from landmark_retrieval.training.initialisation import fit_ranges
+from landmark_retrieval.training.initialisation import calibrate
 
 
 class PlainModel(nn.Module):
@@ -79,7 +79,7 @@ def seeded_model(photo: Path):
     """VGG16 with seeded random weights and centroids taken from one photo: no network and no faiss needed."""
     torch.manual_seed(0)
     model = Model(ModelConfig(), ImageConfig()).eval()
-    fit_ranges(model, [photo])
+    calibrate(model, [photo])
     with torch.no_grad():
         pixels = torch.from_numpy(model.read(photo).pixels[0])[None].permute(0, 3, 1, 2)
         vectors = local_vectors(model.backbone(pixels), model.config.pools)[0]

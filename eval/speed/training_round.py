@@ -85,7 +85,7 @@ def compare(data, folder, config, repeats):
     sample = initialisation.sample_photos(len(data), data.path, config)
     torch.manual_seed(0)
     model = Model(config.model, config.image, config.init.weights).eval()
-    initialisation.fit_ranges(model, sample)
+    initialisation.calibrate(model, sample)
     caches = {"ours": 0, "ours_cached": 10} if config.train.frozen else {"ours": 0}
     rounds = {}
     for name, cache_gb in caches.items():

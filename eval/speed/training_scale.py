@@ -27,7 +27,7 @@ def measure(root, rounds, pool_classes):
     """The list's cost covers all that grows with it: reading, sampling, and setting up the trainer and its split."""
     changes = {"train.steps": 10**6, "train.batch": 6, "mining.classes": pool_classes, "model.pools": [1]}
     config, runtime = small_config(changes | {"image.sizes": [64]}), Runtime(device="cpu")
-    model = initialisation.start(sorted((root / "originals").iterdir()), config, runtime)
+    model = initialisation.start_model(sorted((root / "originals").iterdir()), config, runtime)
     before, began = resident_mb(), time.perf_counter()
     data = read_labelled(root)
     sample = initialisation.sample_photos(len(data), data.path, config)

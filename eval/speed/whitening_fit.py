@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from eval.harness import record, side_by_side
-from landmark_retrieval.models.whitening import principal_components
+from landmark_retrieval.models.pca import principal_components
 
 
 def generate(count, length):
@@ -36,7 +36,7 @@ def main():
     parser.add_argument("--alone", action="store_true", help="leave scikit-learn out, and record peak memory")
     arguments = parser.parse_args()
     rows, found = generate(arguments.count, arguments.length), {}
-    contenders = {"ours": lambda: found.update(ours=principal_components(rows, arguments.dim)[1])}
+    contenders = {"ours": lambda: found.update(ours=principal_components(rows, arguments.dim, rows.device)[1])}
     if not arguments.alone:
         from sklearn.decomposition import PCA
 

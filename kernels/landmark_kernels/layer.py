@@ -1,19 +1,13 @@
 """The public function and layer: they check their input and choose between Triton and PyTorch."""
 
-import importlib.util
-import os
 from collections.abc import Sequence
-from typing import Any, Literal, get_args
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from landmark_kernels import ops, reference
-
-Backend = Literal["auto", "triton", "torch"]
-BACKENDS = get_args(Backend)
-HAS_TRITON = importlib.util.find_spec("triton") is not None
-LARGEST_POOL = 3
+from landmark_kernels.dispatch import LARGEST_POOL, Backend, fuses_netvlad
 
 
 def netvlad(
@@ -32,13 +26,14 @@ def netvlad(
         bias: (K,), of the soft assignment.
         centroids: (K, D).
         pools: window sizes of the stride-1 max pools; 1 takes the map as it is.
-        backend: "auto" is Triton for CUDA tensors when it is installed, and otherwise "torch".
+        backend: "auto" is Triton for CUDA tensors where it builds and passes its self-test, and otherwise "torch".
 
     Returns:
         (B, K·D) in float32, or in float64 for float64 features.
     """
     _check(features, weight, bias, centroids, pools)
-    if _takes_triton(features, pools, backend):
+    backward = torch.is_grad_enabled() and any(each.requires_grad for each in (features, weight, bias, centroids))
+    if fuses_netvlad(features, bias.shape[0], pools, backward, backend):
         # Neither `sorted` nor `in`: `torch.compile` may turn these into symbols, on which both go wrong.
         ascending = [size for size in range(1, LARGEST_POOL + 1) for pool in pools if pool == size]
         return ops.netvlad(features, weight, bias, centroids, ascending)
@@ -73,30 +68,6 @@ class NetVLAD(nn.Module):
     def extra_repr(self) -> str:
         clusters, dim = self.centroids.shape
         return f"dim={dim}, clusters={clusters}, pools={self.pools}, backend={self.backend!r}"
-
-
-def _takes_triton(features: Tensor, pools: Sequence[int], backend: Backend) -> bool:
-    if backend not in BACKENDS:
-        raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
-    if backend == "torch" or (backend == "auto" and not features.is_cuda):
-        return False
-    obstacle = _obstacle_to_triton(features, pools)
-    if obstacle and backend == "triton":
-        raise ValueError(f"the triton backend {obstacle}; the torch backend has no such limit")
-    return not obstacle
-
-
-def _obstacle_to_triton(features: Tensor, pools: Sequence[int]) -> str:
-    if not HAS_TRITON:
-        return "needs the triton package, which is not installed"
-    on_nvidia = features.is_cuda and torch.version.hip is None
-    if not on_nvidia and not (features.is_cpu and os.environ.get("TRITON_INTERPRET") == "1"):
-        return "needs an NVIDIA GPU, or TRITON_INTERPRET=1 in the environment to run slowly on a CPU"
-    if features.dtype not in (torch.float32, torch.float16, torch.bfloat16):
-        return f"takes float32, float16 or bfloat16 features, not {features.dtype}"
-    if max(pools) > LARGEST_POOL:
-        return f"takes pools of at most {LARGEST_POOL}×{LARGEST_POOL}, not {pools}"
-    return ""
 
 
 def _check(features: Tensor, weight: Tensor, bias: Tensor, centroids: Tensor, pools: Sequence[int]) -> None:

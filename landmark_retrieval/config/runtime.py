@@ -17,13 +17,13 @@ class Runtime:
         device: auto, cpu, cuda, cuda:N or mps.
         precision: The backbone's arithmetic. Unless given: float32 for evaluate, auto elsewhere.
         backend: What runs the NetVLAD head. auto takes Triton on CUDA and PyTorch elsewhere.
-        batch_size: Photos described at once on a GPU.
+        batch_size: Photos described at once on a GPU. Unless given: 128 for a transformer, and otherwise 64.
     """
 
     device: str = "auto"
     precision: Literal[Precision, None] = None
     backend: Literal["auto", "triton", "torch"] = "auto"
-    batch_size: int = 64
+    batch_size: int | None = None
 
     def __post_init__(self) -> None:
         check_fields(self, "", batch_size=1)

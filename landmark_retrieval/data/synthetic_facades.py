@@ -26,6 +26,11 @@ def write_facades(folder: Path, buildings: range, views: int) -> None:
                 photograph(building, rng).save(aside, "JPEG", quality=90)
 
 
+def sample_facades(count: int, size: int = 256) -> list[np.ndarray]:
+    """One upright photo of each of `count` buildings, always the same, as (size, size, 3) uint8."""
+    return [np.array(photograph(draw_building(rng), rng, size)) for rng in map(np.random.default_rng, range(count))]
+
+
 def draw_building(rng: np.random.Generator) -> Image.Image:
     """An elevation on a transparent canvas: symmetric wings, each with its own windows and roof."""
     image = Image.new("RGBA", (_CANVAS, _CANVAS))

@@ -1,118 +1,149 @@
-"""The one loop that reads photos and runs a network on them, scheduled to suit the device."""
+"""Running a network over many photos, in order: core by core on a CPU, and batch by batch on an accelerator.
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from itertools import islice
-from typing import NamedTuple, TypeVar
+Each photo is a *job*: a generator that yields pixels, is sent the network's rows for them, and returns its result.
+It may ask more than once, as a sideways photo does.
+"""
 
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from landmark_retrieval.data.photos.reading import BadPhoto, Views
+from landmark_retrieval.inference.devices import upload
+from landmark_retrieval.inference.host import set_own_threads
 from landmark_retrieval.threads import cores, threaded_map
 
-T = TypeVar("T")
-Step = Callable[[list[Tensor]], Tensor]
-"""From a batch at each resolution, (B, 3, H, W) uint8, to one row a photo."""
+R = TypeVar("R")
+
+Pixels = list[np.ndarray]
+"""One photo at each resolution, as (H, W, 3) uint8."""
+Job = Generator[Pixels, tuple[Tensor, ...], R]
+Forward = Callable[[list[Tensor]], tuple[Tensor, ...]]
+"""From a batch at each resolution, (B, 3, H, W) uint8, to tensors that have one row a photo."""
+
+# A photo waits for others of its shape until this many later ones are read, or until the pixels that wait fill this.
+_MOST_HELD, _MOST_WAITING_BYTES = 2048, 2**30
+_PHOTOS_A_WAIT = 128
 
 
-class Output(NamedTuple):
-    """A photo's row of the step's result, on the CPU, and its width and height as stored.
+def core_by_core(forward: Forward, jobs: Iterable[Job[R]], count: int) -> Iterator[R]:
+    """Each core takes whole photos: nothing waits at a barrier, and activations stay in cache."""
 
-    `turns` are the quarter turns clockwise by which the model set the photo upright.
+    def run(job: Job[R]) -> R:
+        try:
+            pixels = next(job)
+            while True:
+                rows = forward([torch.from_numpy(view)[None].permute(0, 3, 1, 2) for view in pixels])
+                pixels = job.send(tuple(each[0] for each in rows))
+        except StopIteration as end:
+            return end.value
+
+    threads = min(torch.get_num_threads(), cores())
+    workers = max(1, min(threads, count))
+    return threaded_map(run, jobs, workers, 16 * workers, lambda: set_own_threads(threads // workers))
+
+
+def batch_by_batch(forward: Forward, jobs: Iterable[Job[R]], device: torch.device, batch_size: int) -> Iterator[R]:
+    """Threads decode ahead, and photos of one shape share a batch, so that none is padded."""
+    queue: _Queue[R] = _Queue(forward, device, batch_size)
+    for position, state in enumerate(threaded_map(_advance, jobs, cores(), ahead=4 * batch_size)):
+        queue.add(position, state)
+        queue.relieve(position)
+        yield from queue.finished()
+    queue.drain()
+    yield from queue.finished()
+
+
+class _Request(NamedTuple):
+    job: Job[Any]
+    pixels: Pixels
+
+
+def _advance(job: Job[R], rows: Any = None) -> _Request | R:
+    try:
+        return _Request(job, job.send(rows))
+    except StopIteration as end:
+        return end.value
+
+
+class _Batch(NamedTuple):
+    """Jobs by their positions, and the network's rows for them, which may not be computed yet."""
+
+    requests: dict[int, _Request]
+    rows: tuple[Tensor, ...]
+
+
+class _Queue(Generic[R]):
+    """Photos on their way through a device: waiting by shape, launched, being fetched, and done.
+
+    The host waits for one group of batches only once the next is launched, so the device always has work.
     """
 
-    value: Tensor
-    size: tuple[int, int]
-    turns: int = 0
+    def __init__(self, forward: Forward, device: torch.device, batch_size: int) -> None:
+        self._forward, self._device, self._batch_size = forward, device, batch_size
+        self._waiting: dict[tuple, dict[int, _Request]] = {}
+        self._waiting_bytes = 0
+        self._launched: list[_Batch] = []
+        self._fetching: list[_Batch] = []
+        self._fetched: torch.cuda.Event | None = None
+        self._done: dict[int, R] = {}
+        self._next = 0
 
+    def add(self, position: int, state: _Request | R) -> None:
+        if not isinstance(state, _Request):
+            self._done[position] = state
+            return
+        shape = tuple(view.shape for view in state.pixels)
+        self._waiting.setdefault(shape, {})[position] = state
+        self._waiting_bytes += sum(view.nbytes for view in state.pixels)
+        if len(self._waiting[shape]) == self._batch_size:
+            self._launch(shape)
 
-def core_by_core(step: Step, read: Callable[[T], Views], photos: Sequence[T]) -> Iterator[Output | BadPhoto]:
-    """On a CPU, each core takes whole photos: nothing waits at a barrier, and activations stay in cache."""
+    def relieve(self, newest: int) -> None:
+        """Keep memory bounded, now that the photo at position `newest` has been added."""
+        if self._waiting_bytes > _MOST_WAITING_BYTES:
+            self._launch(max(self._waiting, key=lambda shape: len(self._waiting[shape])))
+        if newest - self._next >= _MOST_HELD:
+            # Half of the span at once, or each rare shape in turn would hold up the rest.
+            for shape, requests in list(self._waiting.items()):
+                if min(requests) < self._next + _MOST_HELD // 2:
+                    self._launch(shape)
+            self._fetch()
+        elif sum(len(batch.requests) for batch in self._launched) >= _PHOTOS_A_WAIT:
+            self._fetch()
 
-    def run(photo: T) -> Output | BadPhoto:
-        views = _try(read, photo)
-        if isinstance(views, BadPhoto):
-            return views
-        with torch.no_grad():
-            rows = step([torch.from_numpy(pixels)[None].permute(0, 3, 1, 2) for pixels in views.pixels])
-        return Output(rows[0], views.size)
+    def drain(self) -> None:
+        while self._waiting or self._launched or self._fetching:
+            for shape in list(self._waiting):
+                self._launch(shape)
+            self._fetch()
 
-    def take_share_of_threads() -> None:
-        torch.get_num_threads()  # a thread's first call into torch would undo the next line
-        torch.set_num_threads(threads // workers)
+    def finished(self) -> Iterator[R]:
+        """The results that are next in order."""
+        while self._next in self._done:
+            self._next += 1
+            yield self._done.pop(self._next - 1)
 
-    threads = torch.get_num_threads()
-    workers = max(1, min(threads, len(photos)))
-    try:
-        yield from threaded_map(run, photos, workers, 16 * workers, take_share_of_threads)
-    finally:
-        torch.set_num_threads(threads)
+    def _launch(self, shape: tuple) -> None:
+        requests = self._waiting.pop(shape)
+        resolutions = zip(*(request.pixels for request in requests.values()), strict=True)
+        views = [upload([torch.from_numpy(view) for view in each], self._device) for each in resolutions]
+        self._waiting_bytes -= sum(batch.nbytes for batch in views)
+        self._launched.append(_Batch(requests, self._forward([batch.permute(0, 3, 1, 2) for batch in views])))
 
-
-def batch_by_batch(
-    step: Step, read: Callable[[T], Views], photos: Sequence[T], device: torch.device, batch_size: int
-) -> Iterator[Output | BadPhoto]:
-    """On an accelerator, threads decode ahead, and a window's results are awaited once the next is queued."""
-    decoded = threaded_map(partial(_try, read), photos, cores(), ahead=4 * batch_size)
-    copies = torch.cuda.Stream(device) if device.type == "cuda" else None
-    collect: Callable[[], list[Output | BadPhoto]] = list
-    while window := list(islice(decoded, 2 * batch_size)):
-        previous, collect = collect, _launch(step, window, device, batch_size, copies)
-        yield from previous()
-    yield from collect()
-
-
-@torch.no_grad()
-def _launch(
-    step: Step,
-    window: list[Views | BadPhoto],
-    device: torch.device,
-    batch_size: int,
-    copies: torch.cuda.Stream | None,
-) -> Callable[[], list[Output | BadPhoto]]:
-    """Queue the window in batches of one shape, never padded. Return the function that awaits its results."""
-    by_shape: dict[tuple, list[tuple[int, Views]]] = defaultdict(list)
-    results: dict[int, Output | BadPhoto] = {}
-    for position, views in enumerate(window):
-        if isinstance(views, BadPhoto):
-            results[position] = views
-        else:
-            by_shape[tuple(pixels.shape for pixels in views.pixels)].append((position, views))
-    for group in by_shape.values():
-        for start in range(0, len(group), batch_size):
-            batch = group[start : start + batch_size]
-            resolutions = zip(*(views.pixels for _, views in batch), strict=True)
-            rows = step([_upload(pixels, device, copies) for pixels in resolutions])
-            rows = rows.to("cpu", non_blocking=copies is not None)
-            results |= {at: Output(row, views.size) for (at, views), row in zip(batch, rows, strict=True)}
-    done = None if copies is None else torch.cuda.current_stream(device).record_event()
-
-    def collect() -> list[Output | BadPhoto]:
-        if done is not None:
-            done.synchronize()
-        return [results[position] for position in range(len(window))]
-
-    return collect
-
-
-def _upload(pixels: Sequence, device: torch.device, copies: torch.cuda.Stream | None) -> Tensor:
-    """Stack (H, W, 3) arrays as (B, 3, H, W) on the device. On CUDA the copy overlaps the batch before."""
-    batch = torch.empty((len(pixels), *pixels[0].shape), dtype=torch.uint8, pin_memory=copies is not None)
-    torch.stack([torch.from_numpy(array) for array in pixels], out=batch)
-    if copies is None:
-        return batch.to(device).permute(0, 3, 1, 2)
-    compute = torch.cuda.current_stream(device)
-    with torch.cuda.stream(copies):
-        batch = batch.to(device, non_blocking=True)
-    compute.wait_stream(copies)
-    batch.record_stream(compute)
-    return batch.permute(0, 3, 1, 2)
-
-
-def _try(read: Callable[[T], Views], photo: T) -> Views | BadPhoto:
-    try:
-        return read(photo)
-    except BadPhoto as error:
-        return error
+    def _fetch(self) -> None:
+        """Start to fetch the launched batches, then wait for the group before them and answer its jobs."""
+        arrived, event, on_cuda = self._fetching, self._fetched, self._device.type == "cuda"
+        self._fetching = [
+            batch._replace(rows=tuple(each.to("cpu", non_blocking=on_cuda) for each in batch.rows))
+            for batch in self._launched
+        ]
+        self._launched = []
+        self._fetched = torch.cuda.current_stream(self._device).record_event() if on_cuda else None
+        if arrived and event is not None:
+            event.synchronize()
+        for requests, rows in arrived:
+            for (position, request), own in zip(requests.items(), zip(*rows, strict=True), strict=True):
+                self.add(position, _advance(request.job, own))

@@ -1,41 +1,92 @@
 """Photos to descriptors. Mining, k-means, whitening, evaluation, extraction and queries all come through here."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
-from functools import partial
-from typing import TYPE_CHECKING
+from contextlib import ExitStack
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import torch.nn.functional as F
+import torch
 from torch import Tensor
 
 from landmark_retrieval import progress
-from landmark_retrieval.config import ImageConfig, Runtime
-from landmark_retrieval.data.photos.reading import BadPhoto, PhotoLike
+from landmark_retrieval.config import ImageConfig, Precision, Runtime
+from landmark_retrieval.data.photos.reading import BadPhoto, PhotoLike, Views
 from landmark_retrieval.errors import UserError
-from landmark_retrieval.inference.batching import Output, Step, batch_by_batch, core_by_core
-from landmark_retrieval.inference.devices import place
-from landmark_retrieval.inference.precisions import choose_precision, prepare, true_float32
-from landmark_retrieval.models.backbones.families import Features
-from landmark_retrieval.models.orientation import TURNS, choose, cues
+from landmark_retrieval.inference.batching import Job, batch_by_batch, core_by_core
+from landmark_retrieval.inference.devices import find_device
+from landmark_retrieval.inference.host import own_modes
+from landmark_retrieval.inference.precisions import true_float32, without_cudnn_attention
 
-if TYPE_CHECKING:
-    from landmark_retrieval.models.model import Model
+
+class Oriented(NamedTuple):
+    """A batch's rows from a model that can tell which way is up.
+
+    Attributes:
+        turns: (B,) quarter turns clockwise that would set each photo upright.
+        uprightness: (B,) how sure the model is that each is upright as it lies.
+        to_beat: (B,) the uprightness that the turned photo must exceed for the turn to stand.
+    """
+
+    rows: Tensor
+    turns: Tensor
+    uprightness: Tensor
+    to_beat: Tensor
+
+
+Step = Callable[[list[Tensor]], Tensor | Oriented]
+"""From a batch at each resolution, (B, 3, H, W) uint8, to one row a photo."""
+
+
+class Output(NamedTuple):
+    """A photo's row of the step's result, on the CPU, and its width and height as stored.
+
+    `turns` are the quarter turns clockwise by which the model set the photo upright.
+    """
+
+    value: Tensor
+    size: tuple[int, int]
+    turns: int = 0
+
+
+class Network(Protocol):
+    """A model made ready for one device: the step that gives descriptors."""
+
+    precision: Precision
+    batch_size: int
+    uses_triton: bool
+
+    def __call__(self, views: list[Tensor]) -> Tensor | Oriented: ...
+
+
+class Describable(Protocol):
+    """All that describing needs of a model."""
+
+    @property
+    def dim(self) -> int: ...
+
+    def read(self, photo: PhotoLike, image: ImageConfig | None = None) -> Views: ...
+
+    def prepare(self, device: torch.device, runtime: Runtime) -> Network: ...
+
+    def fingerprint(self) -> str: ...
 
 
 class Describer:
-    """A model moved to a device and prepared for a precision. Make a new one after changing the weights.
+    """A model prepared for a device and a precision. Make a new one after changing the model.
 
     Attributes:
+        model: The caller's, which stays as it is and where it is.
+        network: Its form on `device`.
         precision: The precision in use, with auto resolved.
-        stages: The backbone in that precision.
     """
 
-    def __init__(self, model: "Model", runtime: Runtime = Runtime()) -> None:
-        self.model, self.runtime = model, runtime
-        self.device = place(model, runtime)
-        self.precision = choose_precision(runtime.precision, model.backbone)
-        self.stages = prepare(model.backbone, self.precision, runtime.backend)
+    def __init__(self, model: Describable, runtime: Runtime = Runtime()) -> None:
+        self.model: Any = model
+        self.runtime, self.device = runtime, find_device(runtime.device)
+        with own_modes():
+            network = model.prepare(self.device, runtime)
+        self.network: Any = network
+        self.precision, self.batch_size = network.precision, runtime.batch_size or network.batch_size
 
     def describe(self, photos: Sequence[PhotoLike], title: str = "Describing") -> np.ndarray:
         """(N, dim) float32 descriptors. A photo that cannot be read is an error."""
@@ -48,54 +99,52 @@ class Describer:
 
     def stream(self, photos: Sequence[PhotoLike], title: str = "Describing") -> Iterator[Output | BadPhoto]:
         """Each photo's descriptor, or the reason why it has none: in order, and in bounded memory."""
-        for output in self.map(self.descriptors, photos, title):
-            if isinstance(output, Output) and not output.value.sum().isfinite():
+        for output in self.map(self.network, photos, title):
+            if isinstance(output, Output) and not np.isfinite(output.value.numpy().sum()):
                 raise UserError(f"The model's output is not finite in {self.precision}. Try --precision float32.")
             yield output
 
     def map(
         self, step: Step, photos: Sequence[PhotoLike], title: str, image: ImageConfig | None = None
     ) -> Iterator[Output | BadPhoto]:
-        """Like `stream`, with any `step` in place of `descriptors`, and optionally other `image` settings."""
-        read = partial(self.model.read, image=image)
+        """Like `stream`, with any `step` in place of the network, and optionally other `image` settings."""
+
+        def forward(views: list[Tensor]) -> tuple[Tensor, ...]:
+            with self.running():
+                result = step(views)
+            return result if isinstance(result, Oriented) else (result,)
+
+        jobs = (self._job(photo, image) for photo in photos)
         # Triton's interpreter is not thread-safe.
-        if self.device.type == "cpu" and self.runtime.backend != "triton":
-            outputs = core_by_core(step, read, photos)
+        if self.device.type == "cpu" and not self.network.uses_triton:
+            outputs = core_by_core(forward, jobs, len(photos))
         else:
-            outputs = batch_by_batch(step, read, photos, self.device, self.runtime.batch_size)
-        exact = true_float32() if self.precision == "float32" else nullcontext()
-        with progress.bar(title, len(photos)) as advance, exact:
+            outputs = batch_by_batch(forward, jobs, self.device, self.batch_size)
+        with progress.bar(title, len(photos)) as advance:
             for output in outputs:
                 advance(1)
                 yield output
 
-    def features(self, pixels: Tensor) -> Features:
-        """The backbone's features of a (B, 3, H, W) uint8 batch."""
-        return self.model.backbone.features(self.stages(pixels), (pixels.shape[2], pixels.shape[3]))
+    def running(self) -> ExitStack:
+        """The context in which `network` is called. torch's process-wide flags change only inside it, on a GPU."""
+        stack = ExitStack()
+        stack.enter_context(own_modes())
+        stack.enter_context(torch.no_grad())
+        if self.device.type != "cpu":
+            stack.enter_context(without_cudnn_attention())
+            if self.precision == "float32":
+                stack.enter_context(true_float32())
+        return stack
 
-    def turns(self, features: Features) -> list[int]:
-        """For each photo, the quarter turns anticlockwise that make it upright, as far as the model can tell."""
-        if self.model.upright is None:
-            return [0] * len(features.map)
-        return [-TURNS[choice] for choice in choose(self.model.upright(cues(features))).tolist()]
-
-    def upright(self, step: Callable[[list[Features]], Tensor], views: list[Tensor]) -> Tensor:
-        """`step` on the features at each resolution. Sideways photos are turned, and go through it again."""
-        features = [self.features(pixels) for pixels in views]
-        rows, turns = step(features), self.turns(features[0])
-        for turn in set(turns) - {0}:
-            chosen = [index for index, own in enumerate(turns) if own == turn]
-            rows[chosen] = step([self.features(pixels[chosen].rot90(turn, (2, 3))) for pixels in views])
-        return rows
-
-    def pooled(self, views: list[Tensor]) -> Tensor:
-        """The normalised sum of the head's output at each resolution, before whitening."""
-
-        def pool(features: list[Features]) -> Tensor:
-            first, *others = map(self.model.head, features)
-            return F.normalize(sum(others, first), dim=1) if others else first
-
-        return self.upright(pool, views)
-
-    def descriptors(self, views: list[Tensor]) -> Tensor:
-        return self.model.whiten(self.pooled(views))
+    def _job(self, photo: PhotoLike, image: ImageConfig | None) -> Job[Output | BadPhoto]:
+        """One photo, from file to row. One that looks sideways goes through the network again, turned."""
+        try:
+            pixels, size = self.model.read(photo, image)
+        except BadPhoto as fault:
+            return fault
+        answer = yield pixels
+        if len(answer) > 1 and (turns := int((first := Oriented(*answer)).turns)):
+            second = Oriented(*(yield [np.rot90(view, -turns).copy() for view in pixels]))
+            if second.uprightness > first.to_beat:
+                return Output(second.rows, size, turns)
+        return Output(answer[0], size)

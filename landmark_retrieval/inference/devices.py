@@ -1,12 +1,19 @@
-"""Putting a model where the user asked."""
+"""Finding the device that the user asked for, and getting modules and tensors onto it."""
+
+import copy
+from collections.abc import Sequence
+from itertools import chain
+from typing import TypeVar
 
 import torch
 from landmark_kernels import NetVLAD
-from torch import nn
+from torch import Tensor, nn
 
 from landmark_retrieval import distributed
 from landmark_retrieval.config import Runtime
 from landmark_retrieval.errors import UserError
+
+M = TypeVar("M", bound=nn.Module)
 
 
 def find_device(name: str) -> torch.device:
@@ -22,24 +29,52 @@ def find_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def place(model: nn.Module, runtime: Runtime) -> torch.device:
-    """Move `model` to the runtime's device, and give its NetVLAD layer the runtime's backend."""
+def place(model: nn.Module, runtime: Runtime) -> None:
+    """Move a model that we made or loaded, and are going to fit, to the runtime's device and backend."""
     device = find_device(runtime.device)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    model.to(device)
-    for layer in model.modules():
-        if isinstance(layer, NetVLAD):
-            layer.backend = runtime.backend
-            if runtime.backend == "triton":
-                _try_kernels(layer, device)
-    return device
+    if device.type == "cuda" and distributed.world_size() > 1:
+        torch.cuda.set_device(device)  # NCCL works on the current device
+    set_backend(model.to(device), runtime)
 
 
-def _try_kernels(layer: NetVLAD, device: torch.device) -> None:
-    """Fail now, with the reason, where Triton cannot run."""
-    try:
-        with torch.no_grad():
-            layer(torch.zeros(1, layer.centroids.shape[1], 3, 3, device=device))
-    except ValueError as error:
-        raise UserError(f"--backend triton: {error}") from error
+def frozen_copy(module: M, device: torch.device) -> M:
+    """A copy of `module` on `device`, for inference. Weights that are there already are shared, not copied."""
+
+    def moved(tensor: Tensor) -> Tensor:
+        there = tensor.detach().to(device)
+        return nn.Parameter(there, requires_grad=False) if isinstance(tensor, nn.Parameter) else there
+
+    return copy.deepcopy(
+        module, {id(each): moved(each) for each in chain(module.parameters(), module.buffers())}
+    ).eval()
+
+
+def set_backend(module: nn.Module, runtime: Runtime) -> None:
+    """Give NetVLAD layers the runtime's backend; auto leaves each its own. Where Triton cannot run, fail now."""
+    for layer in module.modules():
+        if isinstance(layer, NetVLAD) and runtime.backend != "auto":
+            layer.backend, side = runtime.backend, max(layer.pools)
+            try:
+                layer(layer.centroids.new_zeros(1, layer.centroids.shape[1], side, side))
+            except ValueError as error:
+                raise UserError(f"--backend {runtime.backend}: {error}.") from error
+
+
+def upload(rows: Sequence[Tensor], device: torch.device) -> Tensor:
+    """Stack `rows` on `device`. A GPU copies them while it works on what came before, and the host does not wait."""
+    if device.type != "cuda" or not rows[0].is_cpu:
+        return torch.stack(list(rows)).to(device)
+    pinned = torch.empty(len(rows), *rows[0].shape, dtype=rows[0].dtype, pin_memory=True)
+    torch.stack(list(rows), out=pinned)
+    if device not in _copy_streams:
+        _copy_streams[device] = torch.cuda.Stream(device)
+    compute = torch.cuda.current_stream(device)
+    with torch.cuda.stream(_copy_streams[device]):
+        batch = pinned.to(device, non_blocking=True)
+    compute.wait_stream(_copy_streams[device])
+    batch.record_stream(compute)
+    return batch
+
+
+# One for each GPU, since torch keeps a pool of memory for each stream.
+_copy_streams: dict[torch.device, torch.cuda.Stream] = {}

@@ -13,8 +13,8 @@ def fingerprint(description: Mapping[str, Any]) -> str:
     """From the content of a `model.json`. Stores hold it, so settings that older models lack count only when set."""
     architecture = {name: value for name, value in description["model"].items() if value != {}}
     deciding = [description["sha256"], architecture, description["image"]]
-    if description.get("preprocessing", 1) != 1:
-        deciding.append(description["preprocessing"])
+    if (versions := [description.get(name, 1) for name in ("preprocessing", "layout")]) != [1, 1]:
+        deciding.append(versions)
     return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
 
 

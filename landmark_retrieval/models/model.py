@@ -2,9 +2,10 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 import safetensors.torch
 import torch
@@ -12,12 +13,17 @@ from torch import Tensor, nn
 
 from landmark_retrieval.config import ImageConfig, ModelConfig, Precision, Runtime
 from landmark_retrieval.data.photos.reading import PhotoLike, Views, listed, read_views
+from landmark_retrieval.errors import UserError
 from landmark_retrieval.inference.describer import Describer
-from landmark_retrieval.models.backbones.families import create_backbone
+from landmark_retrieval.inference.host import own_modes
+from landmark_retrieval.models.backbones.backbone_factory import LAYOUT, create_backbone
 from landmark_retrieval.models.fingerprint import fingerprint
-from landmark_retrieval.models.heads import create_head
+from landmark_retrieval.models.heads.head_factory import create_head, find_head, head_name
+from landmark_retrieval.models.inference_model import InferenceModel
 from landmark_retrieval.models.orientation import Upright
 from landmark_retrieval.models.whitening import Whitening
+
+PREPROCESSING = 2
 
 
 class Model(nn.Module):
@@ -28,16 +34,20 @@ class Model(nn.Module):
         image: How `describe` resizes photos.
         upright: If there is one, `describe` turns the photos that it finds to be sideways.
         history: How the model was made, as JSON values. It does not affect descriptors.
+        preprocessing: The version of `read_views` that it was made with, and so goes on using.
+        layout: The same for the way its backbone is cut into stages.
     """
 
-    def __init__(self, config: ModelConfig, image: ImageConfig, weights: str = "random") -> None:
+    @own_modes()
+    def __init__(self, config: ModelConfig, image: ImageConfig, weights: str = "random", layout: int = LAYOUT) -> None:
         super().__init__()
-        self.config, self.image = config, image
+        self.config, self.image, self.preprocessing, self.layout = config, image, PREPROCESSING, layout
         self.history: dict[str, Any] = {}
-        self.backbone = create_backbone(config, weights)
+        self.backbone = create_backbone(config, image, weights, find_head(config.head).needs_attention, layout)
         self.head = create_head(config, self.backbone)
         self.upright: Upright | None = None
         self.whitening: Whitening | None = None
+        self._built_for = image
 
     @property
     def dim(self) -> int:
@@ -50,19 +60,31 @@ class Model(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """(B, 3, H, W) RGB, as uint8 or floats from 0 to 1, to (B, dim) descriptors."""
-        return self.whiten(self.pool(self.backbone(pixels), (pixels.shape[2], pixels.shape[3])))
+        pooled = self.pool(self.backbone(pixels), (pixels.shape[2], pixels.shape[3]))
+        return pooled if self.whitening is None else self.whitening(pooled)
 
     def pool(self, output: Tensor, size: tuple[int, int]) -> Tensor:
         """The backbone's output for photos of `size` (H, W) to descriptors, before whitening."""
-        return self.head(self.backbone.features(output, size))
-
-    def whiten(self, descriptors: Tensor) -> Tensor:
-        return descriptors if self.whitening is None else self.whitening(descriptors)
+        return self.head.pool(self.backbone.features(output, size))
 
     def read(self, photo: PhotoLike, image: ImageConfig | None = None) -> Views:
         """A photo's pixels as this model is shown them, under its own `image` settings unless given others."""
-        stride, enlarge_box = self.backbone.stride, self.backbone.enlarges_boxes
-        return read_views(photo, image or self.image, stride, stride * self.head.window, enlarge_box)
+        backbone, image = self.backbone, image or self.image
+        if backbone.only_size:
+            return read_views(photo, ImageConfig((backbone.only_size,)), version=self.preprocessing)
+        stride, is_uneven = backbone.stride, any(size % backbone.stride for size in image.sizes)
+        exact = self.preprocessing > 1 and is_uneven and not backbone.needs_whole_strides
+        smallest, enlarge_box = stride * self.head.window, backbone.enlarges_boxes
+        return read_views(photo, image, stride, smallest, enlarge_box, exact_sizes=exact, version=self.preprocessing)
+
+    def prepare(self, device: torch.device, runtime: Runtime) -> InferenceModel:
+        """The model's fast form on `device`. The model itself stays as it is."""
+        if self.backbone.only_size and self.image != ImageConfig(self._built_for.sizes[:1]):
+            raise UserError(
+                f"{self.config.backbone} takes square photos of one size, here {self._built_for.sizes[0]} px. "
+                "Give it that size alone, with resize square."
+            )
+        return InferenceModel(self.backbone, self.head, self.upright, self.whitening, device, runtime)
 
     def describe(self, photos: PhotoLike | Iterable[PhotoLike], precision: Precision = "auto") -> np.ndarray:
         """(N, dim) float32 descriptors of paths, Pillow images, arrays or tensors, on the model's device."""
@@ -72,8 +94,47 @@ class Model(nn.Module):
         """A hash of all that decides the descriptors: architecture, preprocessing and weights."""
         return fingerprint(self.serialised()[0])
 
+    @own_modes()
     def serialised(self) -> tuple[dict[str, Any], bytes]:
         """What `model.json` says of the model, and the content of its weights file."""
-        weights = safetensors.torch.save({name: each.cpu().contiguous() for name, each in self.state_dict().items()})
-        settings = {"model": asdict(self.config), "image": asdict(self.image), "dim": self.dim}
-        return {**settings, "sha256": hashlib.sha256(weights).hexdigest(), "history": self.history}, weights
+        state = self.state_dict() | {f"backbone.{name}": each for name, each in self.backbone.current_state().items()}
+        weights = safetensors.torch.save({name: each.cpu().contiguous().clone() for name, each in state.items()})
+        return self.description() | {"dim": self.dim, "sha256": hashlib.sha256(weights).hexdigest()}, weights
+
+    def description(self) -> dict[str, Any]:
+        """All but the weights, as JSON values: what `from_description` takes."""
+        config = self.config
+        if type(self.head) is not find_head(config.head):  # the user has put in another
+            config = replace(config, head=head_name(type(self.head)))
+        versions = {"preprocessing": self.preprocessing, "layout": self.layout}
+        return {"model": asdict(config), "image": asdict(self.image), **versions, "history": self.history}
+
+    @classmethod
+    def from_description(cls, description: dict[str, Any], state: dict[str, Tensor]) -> "Model":
+        """The model with this description and this `state_dict`. If they are wrong, a built-in exception says how."""
+        config, image = _settings(ModelConfig, description["model"]), _settings(ImageConfig, description["image"])
+        preprocessing, layout = (description.get(name, 1) for name in ("preprocessing", "layout"))
+        if preprocessing not in range(1, PREPROCESSING + 1) or layout not in range(1, LAYOUT + 1):
+            raise ValueError(f"there is no preprocessing {preprocessing!r} with layout {layout!r}")
+        with own_modes(), torch.random.fork_rng(devices=[]):
+            model = cls(config, image, layout=layout)
+            if upright := _under("upright.", state):
+                model.upright = Upright(**upright)
+            if whitening := _under("whitening.", state):
+                model.whitening = Whitening(**whitening)
+            model.load_state_dict(state)
+        model.backbone.keep_calibration()
+        model.preprocessing, model.history = preprocessing, msgspec.convert(description["history"], dict)
+        return model.eval()
+
+
+def _under(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): each.cpu().clone() for name, each in state.items() if name.startswith(prefix)}
+
+
+def _settings(kind: Any, values: dict[str, Any]) -> Any:
+    """A setting that is newer than the model takes its default. One that is unknown or wrong is damage."""
+    try:
+        return msgspec.convert(asdict(kind(**values)), kind)
+    except UserError as error:
+        raise ValueError(str(error).rstrip(".")) from error

@@ -4,11 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from landmark_retrieval.models.backbones.families import Features
+from landmark_retrieval.models.backbones.backbone import Features
 
 TURNS = 0, 1, 3  # quarter turns anticlockwise; photos are hardly ever upside down
 FEWEST_PHOTOS = 16
-_WEIGHT_DECAY = 0.02
+# A classifier that has seen one scene calls many others sideways, but not upright once turned. Chosen on landmarks.
+_MARGIN = 0.75
+_INVERSE_PENALTY = 25.0
 _FOLDS = 8
 
 
@@ -22,38 +24,52 @@ def cues(features: Features) -> Tensor:
 
 
 class Upright(nn.Module):
-    """A linear classifier of `cues`: by which of `TURNS` a photo has been turned from upright."""
+    """A linear classifier of `cues`: by which of `TURNS` a photo has been turned from upright.
+
+    A turn stands only if it raises the probability of upright by `margin`. Models of format 2 have none.
+    """
 
     weight: Tensor
     bias: Tensor
+    margin: Tensor | None
 
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor, margin: Tensor | None = None) -> None:
         super().__init__()
         self.register_buffer("weight", weight)
         self.register_buffer("bias", bias)
+        self.register_buffer("margin", margin)
 
     def forward(self, cues: Tensor) -> Tensor:
         """The probability of each of `TURNS`."""
         return F.linear(cues, self.weight, self.bias).softmax(dim=-1)
 
+    def judge(self, features: Features) -> tuple[Tensor, Tensor, Tensor]:
+        """The fields of `Oriented` that follow its rows. The host does not wait for them."""
+        probabilities = self(cues(features))
+        uprightness = probabilities[:, 0]
+        return _turns(probabilities), uprightness, uprightness + (-2 if self.margin is None else self.margin)
 
-def choose(probabilities: Tensor) -> Tensor:
-    """Each photo's position in `TURNS`; 0 where in doubt."""
-    confidence, choice = probabilities.max(dim=-1)
-    return choice * (confidence > 0.5)
 
-
-def fit_upright(examples: Tensor) -> Upright | None:
+def fit_upright(examples: Tensor, generated: Tensor) -> Upright | None:
     """Fit to the (N, 3, 3 D) cues of mostly upright photos under each of `TURNS`.
 
-    None where held-out photos show that there is no telling, as from the air or under a microscope.
+    None where held-out photos show that there is no telling, as from the air or under a microscope, or where the
+    (M, 3, 3 D) cues of `generated` upright scenes show that the photos themselves lie on their side.
     """
     # A photo that looks more upright once turned would be learned by heart as upright, and never be turned.
     upright = examples[_held_out(examples)[:, :, 0].argmax(dim=1) == 0]
     if 2 * len(upright) <= len(examples):
         return None
-    found = choose(_held_out(upright)) == torch.arange(len(TURNS))
-    return _fit(upright) if found.float().mean(dim=0).min() >= 0.5 else None
+    found = _turns(_held_out(upright)) == torch.tensor(TURNS)
+    if found.float().mean(dim=0).min() < 0.5:
+        return None
+    classifier = _fit(upright)
+    return classifier if classifier(generated)[:, :, 0].mean(dim=0).argmax() == 0 else None
+
+
+def _turns(probabilities: Tensor) -> Tensor:
+    """Which of `TURNS` each photo has had; 0 where in doubt."""
+    return (probabilities[..., 1] > 0.5) * TURNS[1] + (probabilities[..., 2] > 0.5) * TURNS[2]
 
 
 def _held_out(examples: Tensor) -> Tensor:
@@ -65,20 +81,11 @@ def _held_out(examples: Tensor) -> Tensor:
     return probabilities
 
 
-@torch.enable_grad()
 def _fit(examples: Tensor) -> Upright:
-    """Logistic regression."""
-    rows, labels = examples.flatten(0, 1), torch.arange(len(TURNS)).repeat(len(examples))
+    from sklearn.linear_model import LogisticRegression
+
+    rows, labels = examples.flatten(0, 1), list(TURNS) * len(examples)
     mean = rows.mean(dim=0)
-    weight = torch.zeros(len(TURNS), len(mean), requires_grad=True)
-    optimiser = torch.optim.LBFGS([weight], max_iter=60, line_search_fn="strong_wolfe")
-
-    def loss() -> Tensor:
-        optimiser.zero_grad()
-        value = F.cross_entropy(F.linear(rows - mean, weight), labels, reduction="sum")
-        value = value + _WEIGHT_DECAY * weight.square().sum()
-        value.backward()
-        return value
-
-    optimiser.step(loss)
-    return Upright(weight.detach(), -weight.detach() @ mean)
+    fitted = LogisticRegression(C=_INVERSE_PENALTY, fit_intercept=False).fit((rows - mean).numpy(), labels)
+    weight = torch.from_numpy(fitted.coef_).float().contiguous()
+    return Upright(weight, -weight @ mean, torch.tensor(_MARGIN))

@@ -10,9 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from landmark_retrieval.data.photos.reading import BadPhoto, Photo, PhotoLike
-from landmark_retrieval.inference.batching import Output
-from landmark_retrieval.inference.describer import Describer
-from landmark_retrieval.models.backbones.families import Features
+from landmark_retrieval.inference.describer import Describer, Output
+from landmark_retrieval.models.backbones.backbone import Features
 
 _REACH, _SUPPORT = 2, 3
 _KEPT_BYTES = 512e6
@@ -46,13 +45,13 @@ class Matcher:
         if sum(features.nbytes for features in self._kept.values()) > _KEPT_BYTES:
             self._kept.clear()
         new = [photo for photo in photos if photo not in self._kept]
-        step = partial(self.describer.upright, self._local)
+        step = partial(self.describer.network.oriented, self._local)
         asked, *found = map(_array, self.describer.map(step, [query, *new], "Matching", self._image))
         self._kept.update(zip(new, found, strict=True))
         return np.array([agreement(asked, self._kept[photo]) for photo in photos], np.float32)
 
     def _local(self, resolutions: list[Features]) -> Tensor:
-        head, features = self.describer.model.head, resolutions[0]
+        head, features = self.describer.network.head, resolutions[0]
         cells, width = head.cells(features), features.map.shape[3]
         vectors = F.normalize(head.local_map(features).float().flatten(2).mT, dim=2)
         return torch.cat([torch.stack([cells // width, cells % width], dim=2), vectors], dim=2)

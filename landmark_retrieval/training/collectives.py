@@ -8,16 +8,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from landmark_retrieval import distributed
+from landmark_retrieval.inference.devices import upload
 
 T = TypeVar("T")
-
-
-def upload(rows: Sequence[Tensor], device: torch.device) -> Tensor:
-    """Stack `rows` on `device`."""
-    if device.type != "cuda" or not rows[0].is_cpu:
-        return torch.stack(list(rows)).to(device)
-    pinned = torch.empty(len(rows), *rows[0].shape, dtype=rows[0].dtype, pin_memory=True)
-    return torch.stack(list(rows), out=pinned).to(device, non_blocking=True)
 
 
 def padded_share(items: Sequence[T]) -> list[T]:

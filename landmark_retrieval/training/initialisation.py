@@ -1,32 +1,31 @@
-"""What a model learns without labels: NetVLAD's start, the int8 ranges, which way is up, and the whitening."""
+"""What a model learns without labels: its head's start, the int8 ranges, which way is up, and the whitening."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
+from itertools import islice
 from pathlib import Path
 from statistics import median_low
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from landmark_kernels import reference
 from torch import Tensor
 
-from landmark_retrieval import distributed, progress
+from landmark_retrieval import distributed, parts, progress
 from landmark_retrieval.config import Config, ImageConfig, Runtime
-from landmark_retrieval.data.photos.reading import BadPhoto
+from landmark_retrieval.data.photos.reading import BadPhoto, PhotoLike
+from landmark_retrieval.data.synthetic_facades import sample_facades
 from landmark_retrieval.errors import UserError
-from landmark_retrieval.inference.batching import Output
-from landmark_retrieval.inference.describer import Describer
+from landmark_retrieval.inference.describer import Describer, Output
 from landmark_retrieval.inference.devices import place
-from landmark_retrieval.models.backbones import vgg_int8
-from landmark_retrieval.models.backbones.families import VGG
-from landmark_retrieval.models.heads import AttendedHead, NetVLADHead
+from landmark_retrieval.inference.host import idle_cores, own_modes
+from landmark_retrieval.models.heads.head import Head
 from landmark_retrieval.models.model import Model
 from landmark_retrieval.models.orientation import FEWEST_PHOTOS, TURNS, Upright, cues, fit_upright
+from landmark_retrieval.models.restoring import require_restorable
 from landmark_retrieval.models.whitening import Whitening, fit_whitening, whitened_dim
 
-_KMEANS_VECTORS = 50_000
-_RANGE_PHOTOS, _UPRIGHT_PHOTOS = 8, 96
+_START_VECTORS = 50_000
+_RANGE_PHOTOS, _UPRIGHT_PHOTOS, _UPRIGHT_SCENES = 8, 96, 4
 _SMALL_SIZE = 224
 
 
@@ -36,15 +35,19 @@ def sample_photos(count: int, path: Callable[[int], Path], config: Config) -> li
     return [path(int(index)) for index in np.random.default_rng(config.seed).permutation(count)[:wanted]]
 
 
-def initialise(sample: Sequence[Path], config: Config, runtime: Runtime) -> Model:
+def initialise(sample: Sequence[Path], config: Config, runtime: Runtime, scenes: int = 0) -> Model:
     """A whole model without labels."""
-    model = start(sample, config, runtime)
-    finish(model, sample, config, runtime)
+    model = start_model(sample, config, runtime, scenes)
+    fit_postprocessing(model, sample, config, runtime)
     return model
 
 
-def start(sample: Sequence[Path], config: Config, runtime: Runtime) -> Model:
-    """The pretrained backbone with its head started from k-means. Every process gets the same model."""
+@own_modes()
+def start_model(sample: Sequence[Path], config: Config, runtime: Runtime, scenes: int = 0) -> Model:
+    """The pretrained backbone, and a head started from `sample` and as many generated `scenes`.
+
+    Every process gets the same model.
+    """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.seed)
         model = Model(config.model, config.image, config.init.weights).eval()
@@ -52,51 +55,76 @@ def start(sample: Sequence[Path], config: Config, runtime: Runtime) -> Model:
     model.history = {"init": {**asdict(config.init), "seed": config.seed}}
     place(model, runtime)
     if distributed.is_first():
-        fit_ranges(model, sample)
-        if isinstance(model.head, NetVLADHead):
-            _start_netvlad(model, model.head, sample[: config.init.photos], config, runtime)
+        calibrate(model, sample)
+        if type(model.head).start is not Head.start:
+            _init_head(model, sample[: config.init.photos], scenes, config, runtime)
     distributed.broadcast(model.state_dict().values())
+    model.backbone.keep_calibration()
+    if any(map(parts.is_import_path, (config.model.backbone, config.model.head))):
+        require_restorable(model)  # now, and not after hours of training
     return model
 
 
-def fit_ranges(model: Model, sample: Sequence[Path]) -> None:
-    """Fit a VGG's int8 ranges to its present weights. Other backbones have none."""
-    if not isinstance(model.backbone, VGG):
-        return
-    photos = []
-    for path in sample:
-        try:
-            photos += model.read(path, ImageConfig(sizes=(min(_SMALL_SIZE, *model.image.sizes),))).pixels
-        except BadPhoto:
-            continue
-        if len(photos) == _RANGE_PHOTOS:
-            break
-    vgg_int8.fit_ranges(model.backbone, photos)
+def calibrate(model: Model, sample: Sequence[Path]) -> None:
+    """Fit the backbone's int8 ranges, if it has any, to its present weights."""
+
+    def photos() -> Iterator[np.ndarray]:
+        for path in sample:
+            try:
+                yield model.read(path, ImageConfig(sizes=(min(_SMALL_SIZE, *model.image.sizes),))).pixels[0]
+            except BadPhoto:
+                continue
+
+    model.backbone.calibrate(islice(photos(), _RANGE_PHOTOS))
 
 
-def finish(model: Model, sample: Sequence[Path], config: Config, runtime: Runtime) -> None:
-    """Fit what depends on the final weights. The model must not have these parts yet."""
-    if model.history.get("init", {}).get("upright") and getattr(model.backbone, "has_token", False):
+@own_modes()
+def fit_postprocessing(model: Model, sample: Sequence[Path], config: Config, runtime: Runtime) -> None:
+    """Fit what depends on the final weights: the orientation, then the whitening. The model must have neither."""
+    if model.history.get("init", {}).get("upright") and model.backbone.has_token:
         model.upright = distributed.on_first(lambda: _fit_upright(model, sample[:_UPRIGHT_PHOTOS], runtime))
-    _add_whitening(model, sample, config, runtime)
+    model.whitening = _fit_whitening(model, sample[: config.whitening.photos], config, runtime)
     model.to(model.device)
 
 
-def _fit_upright(model: Model, photos: Sequence[Path], runtime: Runtime) -> Upright | None:
-    def examples(views: list[Tensor]) -> Tensor:
-        return torch.stack([cues(describer.features(views[0].rot90(turn, (2, 3)))) for turn in TURNS], dim=1)
+def _init_head(model: Model, photos: Sequence[Path], scenes: int, config: Config, runtime: Runtime) -> None:
+    def local_features(views: list[Tensor]) -> Tensor:
+        return describer.network.head.sample_vectors(describer.network.features(views[0]))
+
+    def sampled(photos: Sequence[PhotoLike]) -> list[Tensor]:
+        outputs = _readable(describer.map(local_features, photos, "Sampling local features", image))
+        return [rows[torch.randperm(len(rows), generator=generator)[:each]] for rows in outputs]
 
     describer = Describer(model, runtime)
-    outputs = _readable(describer.map(examples, photos, "Learning which way is up", _halved(model.image)))
-    readable = list(outputs)
-    upright = fit_upright(torch.stack(readable)) if len(readable) >= FEWEST_PHOTOS else None
-    if upright is None:
-        cause = "do not agree on which way is up" if len(readable) >= FEWEST_PHOTOS else "are too few to learn from"
-        progress.say(
-            f"This model will not turn sideways photos: the sampled ones {cause}. "
-            f"One made from {FEWEST_PHOTOS} or more upright photos would."
-        )
-    return upright
+    image = replace(model.image, sizes=(median_low(model.image.sizes),))
+    image = _halved(image) if model.head.starts_at_half_size else image
+    generator, each = torch.Generator().manual_seed(config.seed), -(-_START_VECTORS // (len(photos) + scenes))
+    vectors = sampled(photos) + (sampled(sample_facades(scenes)) if scenes else [])
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(config.seed)
+        model.head.start(torch.cat(vectors).to(model.device), config)
+
+
+def _fit_upright(model: Model, photos: Sequence[Path], runtime: Runtime) -> Upright | None:
+    def turned_cues(views: list[Tensor]) -> Tensor:
+        return torch.stack([cues(describer.network.features(views[0].rot90(turn, (2, 3)))) for turn in TURNS], dim=1)
+
+    def examples(photos: Sequence[PhotoLike]) -> Tensor:
+        outputs = describer.map(turned_cues, photos, "Learning which way is up", _halved(model.image))
+        return torch.stack(list(_readable(outputs)))
+
+    describer = Describer(model, runtime)
+    if len(own := examples(photos)) < FEWEST_PHOTOS:
+        cause = "are too few to learn from"
+    elif upright := fit_upright(own, examples(sample_facades(_UPRIGHT_SCENES))):
+        return upright
+    else:
+        cause = "do not show which way is up"
+    progress.say(
+        f"This model will not turn sideways photos: the sampled ones {cause}. "
+        f"One made from {FEWEST_PHOTOS} or more upright photos would."
+    )
+    return None
 
 
 def _halved(image: ImageConfig) -> ImageConfig:
@@ -105,62 +133,27 @@ def _halved(image: ImageConfig) -> ImageConfig:
     return replace(image, sizes=(max(size // 2, min(size, _SMALL_SIZE)),))
 
 
-def _add_whitening(model: Model, sample: Sequence[Path], config: Config, runtime: Runtime) -> None:
-    """Fit the whitening where the sample is large enough. Processes share the describing; all get the result."""
-    photos = sample[: config.whitening.photos]
+def _fit_whitening(model: Model, photos: Sequence[Path], config: Config, runtime: Runtime) -> Whitening | None:
+    """None where the sample is too small. Processes share the describing, and all get the result."""
     dim = whitened_dim(config.whitening, len(photos), model.head.dim)
     if not dim:
         if config.whitening.dim is None:
             progress.say(f"No whitening: {len(photos):,} photos are too few for one that helps.")
-        return
+        return None
     describer, mine = Describer(model, runtime), distributed.share(photos)
     descriptors, count = torch.empty(len(mine), model.head.dim, dtype=torch.float16), 0
-    for count, row in enumerate(_readable(describer.map(describer.pooled, mine, "Describing for whitening")), 1):
+    for count, row in enumerate(_readable(describer.stream(mine, "Describing for whitening")), 1):
         descriptors[count - 1] = row
     descriptors = distributed.concatenate_on_first(descriptors[:count])
     if distributed.is_first():
         progress.say(f"Whitening {len(descriptors):,} descriptors to {dim:,} values.")
         dim = whitened_dim(replace(config.whitening, dim=dim), *descriptors.shape)  # some may have been unreadable
-        model.whitening = fit_whitening(descriptors, dim)
+        with idle_cores():
+            whitening = fit_whitening(descriptors, dim, describer.device)
     else:
-        model.whitening = Whitening(torch.empty(model.head.dim), torch.empty(dim, model.head.dim))
-    distributed.broadcast(model.whitening.buffers())
-
-
-def _start_netvlad(model: Model, head: NetVLADHead, photos: Sequence[Path], config: Config, runtime: Runtime) -> None:
-    import faiss
-
-    def local_features(views: list[Tensor]) -> Tensor:
-        features = describer.features(views[0])
-        if isinstance(head, AttendedHead):
-            return head.patches(features)
-        return reference.local_vectors(features.map, config.model.pools)
-
-    describer = Describer(model, runtime)
-    image = replace(model.image, sizes=(median_low(model.image.sizes),))
-    if isinstance(head, AttendedHead):
-        image = _halved(image)
-    outputs = _readable(describer.map(local_features, photos, "Sampling local features", image))
-    generator, each = torch.Generator().manual_seed(config.seed), -(-_KMEANS_VECTORS // len(photos))
-    vectors = torch.cat([rows[torch.randperm(len(rows), generator=generator)[:each]] for rows in outputs])
-    if isinstance(head, AttendedHead):
-        head.start_projection(vectors)
-        vectors = F.normalize(head.projection(vectors.to(model.device)), dim=1).detach().cpu()
-    if len(vectors) < config.model.clusters:
-        raise UserError(
-            f"These photos give {len(vectors)} local features, too few for {config.model.clusters} clusters. "
-            "Add photos, or lower model.clusters."
-        )
-    progress.say(f"Clustering {len(vectors):,} local features.")
-    kmeans = faiss.Kmeans(
-        vectors.shape[1],
-        config.model.clusters,
-        seed=config.seed,
-        min_points_per_centroid=1,
-        max_points_per_centroid=len(vectors),
-    )
-    kmeans.train(vectors.numpy())
-    head.netvlad.start_from(torch.from_numpy(kmeans.centroids).to(model.device), config.init.alpha)
+        whitening = Whitening(torch.empty(model.head.dim), torch.empty(dim, model.head.dim))
+    distributed.broadcast(whitening.buffers())
+    return whitening
 
 
 def _readable(outputs: Iterator[Output | BadPhoto]) -> Iterator[Tensor]:

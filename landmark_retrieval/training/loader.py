@@ -15,11 +15,12 @@ from landmark_retrieval.data.labelled import LabelledSet
 from landmark_retrieval.data.photos.reading import BadPhoto
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.inference.describer import Describer
-from landmark_retrieval.models.backbones.families import Features
+from landmark_retrieval.inference.devices import upload
+from landmark_retrieval.models.backbones.backbone import Features
 from landmark_retrieval.models.model import Model
 from landmark_retrieval.threads import cores, threaded_map
 from landmark_retrieval.training.augmentation import Augmentation
-from landmark_retrieval.training.collectives import gather_rows, padded_share, upload
+from landmark_retrieval.training.collectives import gather_rows, padded_share
 from landmark_retrieval.training.feature_cache import FeatureCache
 from landmark_retrieval.training.pools import Stream
 from landmark_retrieval.training.signals import Signals
@@ -52,6 +53,7 @@ class TrainingLoader:
 
     def refresh(self) -> None:
         """Describe with the present weights from now on."""
+        self.model.backbone.keep_calibration()  # the trainer fits it again as the weights drift
         self.describer = Describer(self.model, self.describer.runtime)
 
     def describe(
@@ -60,7 +62,7 @@ class TrainingLoader:
         """The readable ones of `photos`, and `head`'s row for each. Processes share the work; all get the whole."""
         own = distributed.share(photos.tolist())
         with torch.no_grad():
-            results = dict(self.signals.until(self._describe(own, title, head or self.model.head)))
+            results = dict(self.signals.until(self._describe(own, title, head or self.describer.network.head.pool)))
         readable = self._agree(photos, results)
         rows = gather_rows([row for p in own if isinstance(row := results[p], Tensor)], self.model.device)
         if not rows.sum().isfinite():
@@ -96,13 +98,13 @@ class TrainingLoader:
         self, photos: Sequence[int], title: str, head: Callable[[Features], Tensor]
     ) -> Iterator[tuple[int, Tensor | BadPhoto]]:
         def finish(x: Tensor) -> Tensor:
-            output = self.describer.stages(x, self.frozen)
+            output = self.describer.network.stages(x, self.frozen)
             return head(self.model.backbone.features(output, (self.side, self.side)))
 
         if self.cache is None:
-            yield from self._map(lambda pixels: head(self.describer.features(pixels)), photos, title)
+            yield from self._map(lambda pixels: head(self.describer.network.features(pixels)), photos, title)
             return
-        size = _CPU_BATCH if self.model.device.type == "cpu" else self.describer.runtime.batch_size
+        size = _CPU_BATCH if self.model.device.type == "cpu" else self.describer.batch_size
         with progress.bar(title, len(photos)) as advance:
             for start in range(0, len(photos), 8 * size):
                 outputs = self._cached(self.cache, photos[start : start + 8 * size])
@@ -176,5 +178,5 @@ class TrainingLoader:
 
     @torch.no_grad()
     def _frozen_output(self, pixels: Tensor) -> Tensor:
-        output = self.describer.stages(pixels, 0, self.frozen)
+        output = self.describer.network.stages(pixels, 0, self.frozen)
         return output if self.describer.precision == "float32" else output.bfloat16()

@@ -5,13 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from landmark_kernels import reference
-from torch import Tensor
 
 from landmark_retrieval import distributed
 from landmark_retrieval.config import Config
-from landmark_retrieval.models.backbones.families import Features
-from landmark_retrieval.models.heads import NetVLADHead
+from landmark_retrieval.models.heads.head import Head
 from landmark_retrieval.training.loader import TrainingLoader
 from landmark_retrieval.training.mining import RankMiner
 from landmark_retrieval.training.pools import Stream
@@ -32,9 +29,9 @@ class RoundPlan:
 def plan_round(feed: TrainingLoader, pool: np.ndarray, config: Config, number: int) -> RoundPlan:
     """The first process's plan, on every process."""
     plan = _mine(feed, pool, config, number) if config.loss.name == "triplet" else _group(feed, pool, config)
-    if isinstance(head := feed.model.head, NetVLADHead) and plan.steps:
+    if plan.steps and type(feed.model.head).cluster_masses is not Head.cluster_masses:
         photos = np.array(list(dict.fromkeys(photo for step in plan.steps for photo in step)))
-        plan.facts["cluster_usage"] = _cluster_usage(feed, head, photos[:_USAGE_PHOTOS])
+        plan.facts["cluster_usage"] = _cluster_usage(feed, photos[:_USAGE_PHOTOS])
     return distributed.gather(plan)[0]
 
 
@@ -62,13 +59,7 @@ def _steps(groups: list[np.ndarray], batch: int) -> list[list[int]]:
     return [np.concatenate(groups[start : start + batch]).tolist() for start in range(0, len(groups), batch)]
 
 
-def _cluster_usage(feed: TrainingLoader, head: NetVLADHead, photos: np.ndarray) -> float:
+def _cluster_usage(feed: TrainingLoader, photos: np.ndarray) -> float:
     """The perplexity of the mean assignment over K: 1 if all clusters are used alike, 1/K if only one is."""
-    layer = head.netvlad
-
-    def mass(features: Features) -> Tensor:
-        vectors = reference.local_vectors(head.local_map(features), layer.pools)
-        return reference.soft_assignment(vectors, layer.weight, layer.bias).mean(dim=1)
-
-    mean = feed.describe(photos, "Measuring cluster usage", mass)[1].mean(dim=0).cpu()
+    mean = feed.describe(photos, "Measuring cluster usage", feed.describer.network.head.cluster_masses)[1].mean(0).cpu()
     return float(torch.special.entr(mean).sum().exp()) / len(mean)

@@ -15,11 +15,11 @@ from landmark_retrieval import distributed, progress
 from landmark_retrieval.config import Config, Runtime
 from landmark_retrieval.data.labelled import LabelledSet
 from landmark_retrieval.errors import UserError
+from landmark_retrieval.inference.devices import place, upload
 from landmark_retrieval.models.model import Model
 from landmark_retrieval.training.checkpoint import write_checkpoint
-from landmark_retrieval.training.collectives import upload
 from landmark_retrieval.training.event_log import Event, journal
-from landmark_retrieval.training.initialisation import fit_ranges
+from landmark_retrieval.training.initialisation import calibrate
 from landmark_retrieval.training.loader import TrainingLoader
 from landmark_retrieval.training.losses import create_loss
 from landmark_retrieval.training.optimiser_step import OptimiserStep
@@ -62,6 +62,7 @@ class Trainer:
         folder: RunFolder,
     ) -> None:
         self.model, self.sample, self.config, self.folder = model, sample, config, folder
+        place(model, runtime)
         self.pools, self.signals = Pools(data, config), Signals()
         self.feed = TrainingLoader(model, data, config, runtime, folder.cache, self.signals)
         loss = create_loss(config, len(data.classes), model.head.dim)
@@ -122,7 +123,7 @@ class Trainer:
         if not finite and given_up and (losses or at.idle == at.round):
             raise UserError(_NOT_FINITE if at.step else _NO_TRIPLETS)
         if self.feed.describer.precision == "int8" and at.step % _RANGES_EVERY < len(losses):
-            fit_ranges(self.model, self.sample)
+            calibrate(self.model, self.sample)
         event = {"step": at.step, "round": at.round, "loss": fmean(finite) if finite else None}
         at.round, at.plan, at.losses, at.idle = at.round + 1, None, [], 0 if finite else at.idle + 1
         at.examples |= plan.examples
@@ -164,8 +165,7 @@ class Trainer:
         model = self.model
         tensors = model.state_dict(prefix="model.") | self.learner.state_dict()
         tensors |= {f"kept.{name}": tensor for name, tensor in self._kept.items()}
-        described = {"model": asdict(model.config), "image": asdict(model.image), "history": model.history}
-        return tensors, {**described, "position": asdict(self.at)}
+        return tensors, {**model.description(), "position": asdict(self.at)}
 
     def load_state_dict(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
         names = self.model.state_dict().keys()

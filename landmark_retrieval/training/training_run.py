@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from landmark_retrieval import distributed, progress
-from landmark_retrieval.config import Config, ImageConfig, ModelConfig, Runtime
+from landmark_retrieval.config import Config, ModelConfig, Runtime
 from landmark_retrieval.data.labelled import LabelledSet
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.inference.precisions import true_float32
@@ -42,8 +42,8 @@ def train_model(
         "kept_step": at.step if at.kept is None else at.kept,
         "earlier": model.history.get("train"),
     }
-    initialisation.fit_ranges(model, sample)
-    initialisation.finish(model, sample, config, runtime)
+    initialisation.calibrate(model, sample)
+    initialisation.fit_postprocessing(model, sample, config, runtime)
     return model, at.examples
 
 
@@ -59,12 +59,12 @@ def _trainer(
     if any(resumed) != all(resumed):
         raise UserError(f"Only some processes see {folder.checkpoint}. Put --out on a disk that all nodes share.")
     if not any(resumed):
-        model = initialisation.start(sample, config, runtime) if start is None else _prepared(start, config)
+        model = initialisation.start_model(sample, config, runtime) if start is None else _prepared(start, config)
         whitened_dim(config.whitening, len(sample[: config.whitening.photos]), model.head.dim)  # fail early
         return Trainer(model, data, sample, config, runtime, folder)
     tensors, values = read_checkpoint(folder.checkpoint)
-    model = Model(ModelConfig(**values["model"]), ImageConfig(**values["image"])).eval()
-    model.history = values["history"]
+    state = {name.removeprefix("model."): each for name, each in tensors.items() if name.startswith("model.")}
+    model = Model.from_description(values, state)
     trainer = Trainer(model, data, sample, config, runtime, folder)
     trainer.load_state_dict(tensors, values)
     progress.say(f"Going on from step {trainer.at.step:,}.")

@@ -76,7 +76,7 @@ def relative_error(describer, model, photo, start=0, stop=None):
     with torch.no_grad():
         hidden = model.backbone(pixels, 0, start)
         exact = model.backbone(hidden, start, stop)
-        return float((describer.stages(hidden, start, stop) - exact).norm() / exact.norm())
+        return float((describer.network.stages(hidden, start, stop) - exact).norm() / exact.norm())
 
 
 @pytest.mark.parametrize("precision", [pytest.param("int8", marks=needs_avx2), "bfloat16", "float16"])
@@ -87,7 +87,7 @@ def test_fast_precisions_follow_float32_over_any_stages(model, photos, precision
 
 @needs_avx2
 def test_int8_ranges_fitted_on_a_black_photo_hold_for_bright_ones(model, photos):
-    initialisation.fit_ranges(model, [np.zeros((64, 64), np.uint8)])
+    initialisation.calibrate(model, [np.zeros((64, 64), np.uint8)])
     assert relative_error(Describer(model, Runtime("cpu", "int8")), model, photos[0]) < 0.06
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from landmark_kernels import NetVLAD, layer, netvlad, reference
+from landmark_kernels import NetVLAD, dispatch, netvlad, reference
 
 
 def arguments(**changes):
@@ -55,7 +55,7 @@ def test_a_layer_built_on_the_meta_device_takes_saved_parameters():
 )
 def test_bad_arguments_are_named(changes, message, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
-    monkeypatch.setattr(layer, "HAS_TRITON", True)
+    monkeypatch.setattr(dispatch, "HAS_TRITON", True)
     with pytest.raises(ValueError, match=message):
         netvlad(**arguments(**changes))
 
@@ -63,7 +63,7 @@ def test_bad_arguments_are_named(changes, message, monkeypatch):
 @pytest.mark.parametrize(("installed", "message"), [(True, "TRITON_INTERPRET=1"), (False, "not installed")])
 def test_forcing_triton_where_it_cannot_run_says_why(installed, message, monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-    monkeypatch.setattr(layer, "HAS_TRITON", installed)
+    monkeypatch.setattr(dispatch, "HAS_TRITON", installed)
     with pytest.raises(ValueError, match=message):
         netvlad(**arguments(backend="triton"))
 

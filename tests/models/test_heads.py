@@ -7,8 +7,8 @@ from safetensors.torch import save_file
 
 from landmark_retrieval import Model, Photo, UserError, init, load, recipe
 from landmark_retrieval.config import ImageConfig, ModelConfig
-from landmark_retrieval.models.backbones.families import Features
-from landmark_retrieval.models.heads import GeMHead
+from landmark_retrieval.models.backbones.backbone import Features
+from landmark_retrieval.models.heads.gem import GeMHead
 
 ATTENDED = ModelConfig("test_vit", "attended", pools=(1,), clusters=3, local_dim=8)
 
@@ -16,7 +16,7 @@ ATTENDED = ModelConfig("test_vit", "attended", pools=(1,), clusters=3, local_dim
 def test_gem_is_the_cubic_mean_of_the_positive_part():
     features = torch.tensor([[[[1.0, 2.0]], [[-5.0, 4.0]]]])
     expected = F.normalize(torch.tensor([[4.5, 32.0]]) ** (1 / 3))
-    torch.testing.assert_close(GeMHead(2)(Features(features)), expected)
+    torch.testing.assert_close(GeMHead(2).pool(Features(features)), expected)
 
 
 @torch.no_grad()

@@ -43,7 +43,7 @@ def test_a_sideways_photo_is_described_matched_and_explained_as_the_upright_one(
     grid, turned = (contributions(describer, each, descriptors[2:])[0] for each in (photo, sideways))
     np.testing.assert_allclose(turned, np.rot90(grid, turns), atol=1e-5)
     describer.model.upright = None
-    assert describer.describe([sideways])[0] @ descriptors[0] < 0.99
+    assert Describer(describer.model, EXACT).describe([sideways])[0] @ descriptors[0] < 0.99
 
 
 def test_sideways_photos_in_the_sample_itself_are_turned(tmp_path):

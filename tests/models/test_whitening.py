@@ -4,7 +4,9 @@ import torch
 
 from landmark_retrieval import UserError
 from landmark_retrieval.config import WhiteningConfig
-from landmark_retrieval.models import whitening
+from landmark_retrieval.models import pca, whitening
+
+CPU = torch.device("cpu")
 
 
 def decaying(count, length, seed=0):
@@ -14,14 +16,17 @@ def decaying(count, length, seed=0):
     return torch.tensor(rng.normal(size=(count, rank)) * 0.8 ** np.arange(rank) @ directions + 0.3).float()
 
 
-@pytest.mark.parametrize(("count", "length"), [(90, 300), (400, 70)], ids=["through the Gram matrix", "by passes"])
+@pytest.mark.parametrize(
+    ("count", "length"), [(90, 300), (400, 70), (400, 40)], ids=["by the Gram matrix", "by passes", "by the covariance"]
+)
 def test_components_are_those_of_an_exact_svd(count, length, monkeypatch):
-    monkeypatch.setattr(whitening, "_BLOCK", 32)
+    monkeypatch.setattr(pca, "_BLOCK", 32)
+    monkeypatch.setattr(pca, "_LONGEST_EXACT", 64)
     data = decaying(count, length)
     centred = data.double().numpy() - data.double().numpy().mean(0)
     _, singular, expected = np.linalg.svd(centred, full_matrices=False)
 
-    mean, directions, variances = whitening.principal_components(data, 10)
+    mean, directions, variances = pca.principal_components(data, 10, CPU)
 
     np.testing.assert_allclose(mean, data.mean(0), atol=1e-6)
     np.testing.assert_allclose(variances, singular[:10] ** 2 / (count - 1), rtol=1e-2)
@@ -31,7 +36,7 @@ def test_components_are_those_of_an_exact_svd(count, length, monkeypatch):
 def test_a_large_sample_is_evened_out_and_a_small_one_is_left_nearly_alone():
     def spread(count):
         data = decaying(count, 16)
-        layer = whitening.fit_whitening(data, 8)
+        layer = whitening.fit_whitening(data, 8, CPU)
         variances = ((data - layer.mean) @ layer.projection.T).var(0)
         return variances.max() / variances.min()
 
@@ -41,13 +46,13 @@ def test_a_large_sample_is_evened_out_and_a_small_one_is_left_nearly_alone():
 
 def test_repeated_photos_give_finite_descriptors():
     data = decaying(3, 40).repeat(10, 1)
-    output = whitening.fit_whitening(data, 20)(decaying(5, 40, seed=1))
+    output = whitening.fit_whitening(data, 20, CPU)(decaying(5, 40, seed=1))
     np.testing.assert_allclose(output.norm(dim=1), 1, atol=1e-5)
 
 
 def test_identical_photos_are_refused():
     with pytest.raises(UserError, match="all the same"):
-        whitening.fit_whitening(torch.ones(9, 20), 4)
+        whitening.fit_whitening(torch.ones(9, 20), 4, CPU)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from PIL import Image
 
 from landmark_retrieval import Describer, Runtime, load
 from landmark_retrieval.config import ImageConfig
-from landmark_retrieval.models.heads import GeMHead
+from landmark_retrieval.models.heads.gem import GeMHead
 from landmark_retrieval.models.whitening import Whitening
 from landmark_retrieval.ranking.explanation import contributions
 

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from landmark_retrieval.models.backbones.families import VGG
+from landmark_retrieval.models.backbones.backbone import Backbone
 
 # Without VNNI, oneDNN adds pairs of uint8 × int8 products in 16 bits, which overflow silently from
 # 2 × 255 × 65. One limit for every CPU also gives the same descriptors on every CPU.
@@ -20,12 +20,12 @@ _WEIGHT_LIMIT = 63
 
 
 @torch.no_grad()
-def fit_ranges(backbone: VGG, photos: Iterable[np.ndarray]) -> None:
-    """Record each hidden channel's largest activation over `photos`, each (H, W, 3) uint8.
+def activation_ranges(backbone: Backbone, photos: Iterable[np.ndarray]) -> Tensor:
+    """Each hidden channel's largest activation over `photos`, each (H, W, 3) uint8.
 
     Patterns of full contrast are always added, so that dim or dull photos cannot leave the ranges too narrow.
     """
-    backbone.ranges.zero_()
+    by_photo = []
     for photo in chain(photos, _patterns()):
         pixels = torch.from_numpy(photo)[None].permute(0, 3, 1, 2)
         x, peaks = backbone.normalised(pixels.to(backbone.mean.device)), []
@@ -33,17 +33,18 @@ def fit_ranges(backbone: VGG, photos: Iterable[np.ndarray]) -> None:
             x = layer(x)
             if isinstance(layer, nn.ReLU):
                 peaks.append(x.amax(dim=(0, 2, 3)))
-        torch.maximum(backbone.ranges, torch.cat(peaks), out=backbone.ranges)
+        by_photo.append(torch.cat(peaks))
+    return torch.stack(by_photo).amax(dim=0).float()
 
 
 class Int8VGG:
     """A quantised snapshot of a VGG, called like it."""
 
     @torch.no_grad()
-    def __init__(self, backbone: VGG) -> None:
+    def __init__(self, backbone: Backbone, ranges: Tensor) -> None:
         convolutions = [layer for layer in _layers(backbone) if isinstance(layer, nn.Conv2d)]
-        ranges = backbone.ranges.split([layer.out_channels for layer in convolutions[:-1]])
-        steps = [1 / (255 * backbone.std.flatten()), *map(_steps, ranges)]
+        by_layer = ranges.split([layer.out_channels for layer in convolutions[:-1]])
+        steps = [1 / (255 * backbone.std.flatten()), *map(_steps, by_layer)]
         black = backbone.mean.flatten() * 255
         quantised = iter(
             _Convolution(layer, before, after, black if layer is convolutions[0] else None)
@@ -99,7 +100,7 @@ class _Convolution:
         return torch.ops.onednn.qconv_pointwise(*operands, *self.geometry, 1.0, 0, dtype, activation, [], "")
 
 
-def _layers(backbone: VGG) -> list[nn.Module]:
+def _layers(backbone: Backbone) -> list[nn.Module]:
     return [layer for stage in backbone.stages for layer in stage.children()]
 
 

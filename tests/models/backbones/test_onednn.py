@@ -23,5 +23,5 @@ def test_attention_is_torchs_with_and_without_options(options):
 def test_a_transformer_gives_the_descriptors_of_the_plain_module(precision, cosine):
     torch.manual_seed(0)
     model, pixels = Model(ModelConfig("test_vit", "token"), ImageConfig()), torch.rand(2, 3, 176, 208)
-    found = Describer(model, Runtime(device="cpu", precision=precision)).pooled([pixels])
+    found = Describer(model, Runtime(device="cpu", precision=precision)).network([pixels])
     assert (found * model(pixels)).sum(dim=1).min() > cosine

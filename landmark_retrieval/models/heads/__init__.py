@@ -1,0 +1,1 @@
+"""What turns a backbone's features into one vector a photo."""

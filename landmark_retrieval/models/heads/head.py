@@ -1,0 +1,58 @@
+"""What every head is. docs/extending.md shows how to write one."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from landmark_retrieval.config import Config
+from landmark_retrieval.models.backbones.backbone import Features
+
+
+class Head(nn.Module):
+    """Made as `Head(channels, **options)`. It sets `dim`, and its `forward` maps `Features` to (B, dim) vectors."""
+
+    dim: int
+    window = 1  # the least height and width of a map that it can pool
+    needs_token = False
+    needs_attention = False
+    takes_half_precision = False  # otherwise it is given float32, whatever the backbone ran in
+    starts_at_half_size = False  # whether `start` does as well with the features of smaller photos
+
+    def pool(self, features: Features) -> Tensor:
+        """(B, dim) unit vectors in float32."""
+        return F.normalize(self(features if self.takes_half_precision else features.in_float32()).float(), dim=1)
+
+    def start(self, vectors: Tensor, config: Config) -> None:
+        """Fit the head, before any training, to (N, D) `sample_vectors` of the user's photos."""
+
+    def sample_vectors(self, features: Features) -> Tensor:
+        """The (B, N, D) local features that `start` learns from."""
+        return features.map.float().flatten(2).mT
+
+    def local_map(self, features: Features) -> Tensor:
+        """The (B, D, H, W) map whose positions the head pools."""
+        return features.map
+
+    def cells(self, features: Features) -> Tensor:
+        """(B, positions): where each position of `local_map` lies in the backbone's map, counted row by row."""
+        photos, _, height, width = features.map.shape
+        return torch.arange(height * width, device=features.map.device).expand(photos, -1)
+
+    def contributions(self, features: Features, targets: Tensor) -> Tensor:
+        """(M, H, W): what each position of one photo's `local_map` adds to its score with each of (M, dim) `targets`.
+
+        A head that is not a sum over positions gets an estimate: how alike each position is to the target or, where
+        their lengths differ, the position's features times the gradient of the score.
+        """
+        local = self.local_map(features).float()
+        if local.shape[1] == self.dim:
+            return torch.einsum("md,dhw->mhw", targets, F.normalize(local[0], dim=0))
+
+        def scores(cells: Tensor) -> Tensor:
+            return targets @ self.pool(features._replace(map=cells))[0]
+
+        return (torch.func.jacrev(scores)(local)[:, 0] * local).sum(dim=1)
+
+    def cluster_masses(self, features: Features) -> Tensor:
+        """(B, K): the share of each photo that goes to each cluster. Training logs it for a head that defines it."""
+        raise NotImplementedError
