@@ -9,9 +9,11 @@ import numpy as np
 from landmark_retrieval.benchmarks import metrics
 from landmark_retrieval.benchmarks.ground_truth import Benchmark, Query, Ranking
 from landmark_retrieval.errors import UserError
+from landmark_retrieval.ranking.exact_search import best_indices
+from landmark_retrieval.ranking.gpu_choice import choose_gpu
 
-_SCORES_AT_ONCE = 2**27
-_VALUES_AT_ONCE = 2**19  # a block stays in cache between its lengths and its scores
+_SCORES_AT_ONCE, _SCORES_ON_GPU = 2**27, 2**28
+_VALUES_AT_ONCE, _VALUES_ON_GPU = 2**19, 2**22  # on a CPU, a block stays in cache between its lengths and scores
 
 Reorder = Callable[[Query, np.ndarray, np.ndarray, list[str]], np.ndarray]
 """From a query, its (D,) descriptor, and its shortlist's (M, D) descriptors and names, to their new order."""
@@ -50,10 +52,12 @@ def search(
     parts: Sequence[NamedDescriptors],
     depth: int,
     reorder: Reorder | None = None,
+    device: str = "auto",
 ) -> Iterator[Ranking]:
     """Rank by cosine, ties to the earlier photo. `parts` are the database, then any distractors.
 
-    Each ranking has its best `depth` photos, which are also what `reorder` is given.
+    Each ranking has its best `depth` photos, which are also what `reorder` is given. The cosines are computed
+    on `device` if there are enough of them to pay for it.
     """
     for part in parts:
         if part.rows.shape[1] != queries.rows.shape[1]:
@@ -63,41 +67,46 @@ def search(
             )
     position = {name: index for index, name in enumerate(benchmark.database)}
     starts = np.cumsum([0, *(len(part.names) for part in parts)])
-    step = min(max(1, _SCORES_AT_ONCE // starts[-1]), len(benchmark.queries))
-    scores = np.empty((step, starts[-1]), np.float32)
-    for first in range(0, len(benchmark.queries), step):
-        vectors = queries.unit(slice(first, first + step))
-        for part, start in zip(parts, starts, strict=False):
-            _fill(scores[: len(vectors), start : start + len(part.names)], vectors, part)
-        for query, vector, row in zip(benchmark.queries[first : first + step], vectors, scores, strict=False):
-            if is_left_out := query.left_out and query.photo in position:
-                row[position[query.photo]] = -np.inf
-            labelled = list(query.labelled())
-            found = metrics.places(row, np.array([position[name] for name in labelled], np.int64))
-            best = _best(row, min(depth, len(row) - is_left_out))
-            owners = np.searchsorted(starts, best, "right") - 1
-            top = [parts[owner].name(index) for owner, index in zip(owners, best - starts[owners], strict=True)]
-            if reorder is not None:
-                shortlist = _gather(parts, owners, best - starts[owners])
-                top = [top[index] for index in reorder(query, vector, shortlist, top)]
-            places = dict(zip(labelled, found.tolist(), strict=True))
-            yield Ranking(places | {name: place for place, name in enumerate(top)}, top)
+    for query, (vector, row) in zip(benchmark.queries, _cosines(queries, parts, device), strict=False):
+        if is_left_out := query.left_out and query.photo in position:
+            row[position[query.photo]] = -np.inf
+        labelled = list(query.labelled())
+        found = metrics.places(row, np.array([position[name] for name in labelled], np.int64))
+        best = best_indices(row, depth)[: len(row) - is_left_out]
+        owners = np.searchsorted(starts, best, "right") - 1
+        top = [parts[owner].name(index) for owner, index in zip(owners, best - starts[owners], strict=True)]
+        if reorder is not None and top:
+            shortlist = _gather(parts, owners, best - starts[owners])
+            top = [top[index] for index in reorder(query, vector, shortlist, top)]
+        places = dict(zip(labelled, found.tolist(), strict=True))
+        yield Ranking(places | {name: place for place, name in enumerate(top)}, top)
 
 
-def _fill(scores: np.ndarray, queries: np.ndarray, part: NamedDescriptors) -> None:
-    step = max(256, _VALUES_AT_ONCE // queries.shape[1])
-    for start in range(0, len(part.names), step):
-        block, lengths = part.read(slice(start, start + step))
-        np.divide(queries @ block.T, lengths, out=scores[:, start : start + step])
+def _cosines(
+    queries: NamedDescriptors, parts: Sequence[NamedDescriptors], device: str
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each query's unit descriptor, and its cosines with all photos, which hold until the next are asked for."""
+    count, photos = len(queries.names), sum(len(part.names) for part in parts)
+    step = max(1, min(_SCORES_ON_GPU // max(photos, queries.rows.shape[1]), count))
+    if gpu := choose_gpu(device, count, photos * queries.rows.shape[1], at_once=step):
+        for first in range(0, count, step):
+            vectors = queries.unit(slice(first, first + step))
+            yield from zip(vectors, gpu.cosines(vectors, _blocks(parts, _VALUES_ON_GPU), photos), strict=True)
+        return
+    step = max(1, min(_SCORES_AT_ONCE // photos, count))
+    scores = np.empty((step, photos), np.float32)
+    for first in range(0, count, step):
+        vectors, start = queries.unit(slice(first, first + step)), 0
+        for block, lengths in _blocks(parts, _VALUES_AT_ONCE):
+            np.divide(vectors @ block.T, lengths, out=scores[: len(vectors), start : start + len(block)])
+            start += len(block)
+        yield from zip(vectors, scores, strict=False)
 
 
-def _best(scores: np.ndarray, count: int) -> np.ndarray:
-    if not count:
-        return np.zeros(0, np.int64)
-    # At least `count` scores reach a sample's `count`-th best, and few others do.
-    sample = scores[:: max(1, min(32, len(scores) // (32 * count)))]
-    candidates = np.flatnonzero(scores >= np.partition(sample, -count)[-count])
-    return candidates[np.argsort(-scores[candidates], kind="stable")[:count]]
+def _blocks(parts: Sequence[NamedDescriptors], values: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    for part in parts:
+        step = max(256, values // part.rows.shape[1])
+        yield from (part.read(slice(start, start + step)) for start in range(0, len(part.names), step))
 
 
 def _gather(parts: Sequence[NamedDescriptors], owners: np.ndarray, indices: np.ndarray) -> np.ndarray:

@@ -10,8 +10,10 @@ import numpy as np
 
 from landmark_retrieval import progress
 from landmark_retrieval.errors import UserError
+from landmark_retrieval.files import NewerFormat
 from landmark_retrieval.ranking import index_files
 from landmark_retrieval.ranking.exact_search import top_k
+from landmark_retrieval.ranking.gpu_choice import choose_gpu
 from landmark_retrieval.store.reader import Store
 
 Search = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
@@ -54,12 +56,21 @@ class CompressedIndex:
         return scores, indices
 
 
-def searcher(store: Store, exact: bool = False) -> Search:
-    """Search through the store's index if it has a current one, and otherwise exactly."""
-    index = None if exact else read_index(store)
-    if index is None and not exact and index_files.was_indexed(store):
+def searcher(store: Store, exact: bool = False, device: str = "cpu", total: int = 1) -> Search:
+    """Search through the store's index if it has a current one, and otherwise exactly.
+
+    Exact search runs on `device` if that pays for the `total` number of queries that are to come.
+    """
+    if not exact and (index := read_index(store)):
+        return index.search
+    if not exact and index_files.was_indexed(store):
         progress.say("The store has changed since it was indexed, so the search is exact. Run `index` again.")
-    return index.search if index else lambda queries, k: top_k(queries, store.blocks(keep_mapped=True), k)
+
+    def search(queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        gpu = choose_gpu(device, total, len(store) * store.manifest.dim, at_once=len(queries))
+        return (gpu.top_k if gpu else top_k)(queries, store.blocks(keep_mapped=True), k)
+
+    return search
 
 
 def read_index(store: Store) -> CompressedIndex | None:
@@ -71,13 +82,13 @@ def read_index(store: Store) -> CompressedIndex | None:
 
 
 def index_is_damaged(store: Store) -> bool:
-    """Whether these contents have an index that `read_index` would refuse."""
+    """Whether these contents have an index that needs building again. One from a later release does not."""
     if not index_files.has_index(store):
         return False
     try:
         index_files.checked_settings(store)
-    except UserError:
-        return True
+    except UserError as error:
+        return not isinstance(error, NewerFormat)
     return False
 
 

@@ -22,9 +22,15 @@ def top_k(queries: np.ndarray, blocks: Iterable[np.ndarray], k: int) -> tuple[np
         for best, group_scores in zip(leaders, scores, strict=True):
             best.add(group_scores, start)
         start += group_scores.shape[1]
-    for best in leaders:
-        best.merge()
-    return np.vstack([best.scores[0] for best in leaders]), np.vstack([best.indices[0] for best in leaders])
+    best_scores, indices = zip(*(best.result() for best in leaders), strict=True)
+    return np.vstack(best_scores), np.vstack(indices)
+
+
+def best_indices(scores: np.ndarray, k: int) -> np.ndarray:
+    """The indices of the `k` highest of (N,) scores, best first. Ties go to the lower index."""
+    leaders = _Leaders(1, k)
+    leaders.add(scores[None], 0)
+    return leaders.result()[1][0]
 
 
 def _scores(groups: list[np.ndarray], blocks: Iterable[np.ndarray]) -> Iterator[Iterable[np.ndarray]]:
@@ -48,16 +54,23 @@ class _Leaders:
         if self.scores[0].shape[1] == self.k:
             scores, columns = _packed(scores, scores > self.scores[0][:, -1:])
         elif scores.size and scores.shape[1] > self.k:
-            scores, columns = _packed(scores, scores >= np.partition(scores, -self.k)[:, -self.k, None])
+            # At least k scores reach a sample's k-th best, and few others do.
+            sample = scores[:, :: max(1, min(32, scores.shape[1] // (128 * self.k)))]
+            scores, columns = _packed(scores, scores >= np.partition(sample, -self.k)[:, -self.k, None])
         else:
             columns = np.broadcast_to(np.arange(scores.shape[1]), scores.shape)
         self.scores.append(scores)
         self.indices.append(columns + start)
         self.waiting += scores.shape[1]
         if self.waiting >= self.k:
-            self.merge()
+            self._merge()
 
-    def merge(self) -> None:
+    def result(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.waiting:
+            self._merge()
+        return self.scores[0], self.indices[0]
+
+    def _merge(self) -> None:
         scores, indices = np.hstack(self.scores), np.hstack(self.indices)
         order = np.argsort(-scores, axis=1, kind="stable")[:, : self.k]
         self.scores, self.indices = [np.take_along_axis(scores, order, 1)], [np.take_along_axis(indices, order, 1)]

@@ -3,8 +3,7 @@
 The files are named after the store's revision, so an index of other contents is never even opened.
 """
 
-import mmap
-import zlib
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,9 +11,10 @@ from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+from xxhash import xxh3_64
 
 from landmark_retrieval.errors import UserError
-from landmark_retrieval.files import read_manifest, write_manifest, written_aside
+from landmark_retrieval.files import NewerFormat, read_manifest, write_manifest, written_aside
 from landmark_retrieval.store.export_formats import save_faiss
 from landmark_retrieval.store.reader import Store
 
@@ -87,17 +87,17 @@ def read_lists(store: Store) -> Any:
 def _refusing_damage(path: Path) -> Iterator[None]:
     try:
         yield
+    except NewerFormat as error:
+        raise NewerFormat(f"{error} Or run `index` again, or pass --exact.") from error
     except (UserError, OSError, RuntimeError, ValueError, MemoryError) as error:
-        raise UserError(
-            f"The index {path} is damaged, or from a newer release. Run `index` again, or pass --exact."
-        ) from error
+        raise UserError(f"The index {path} is damaged. Run `index` again, or pass --exact.") from error
 
 
-def _checksum(path: Path, store: Store, settings: IndexSettings) -> int:
-    """The CRC-32 of the store's revision, the settings and the file."""
+def _checksum(path: Path, store: Store, settings: IndexSettings) -> str:
+    """Of the store's revision, the settings and the file."""
     header = f"{store.manifest.revision} {settings.probes} {settings.candidates} {settings.recall!r}"
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return zlib.crc32(content, zlib.crc32(header.encode()))
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: xxh3_64(header.encode())).hexdigest()
 
 
 def _check_version_1(store: Store) -> None:

@@ -86,7 +86,8 @@ class Searcher:
             raise UserError("There are no readable photos among the queries.")
         reranker = Reranker(rerank, self.describer) if rerank else None
         depth = max(top, reranker.depth) if reranker else top
-        scores, rows = searcher(self.store, exact)(np.stack([descriptor for _, descriptor in described]), depth)
+        search = searcher(self.store, exact, self.describer.runtime.device, len(described))
+        scores, rows = search(np.stack([descriptor for _, descriptor in described]), depth)
         answers = [Answer(*query, *found) for query, *found in zip(described, rows, scores, strict=True)]
         if reranker:
             answers = [self._reranked(reranker, answer) for answer in answers]

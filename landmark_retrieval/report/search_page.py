@@ -20,7 +20,7 @@ _SIDE = 320
 def write_matches(path: Path, searcher: Searcher, answers: list[Answer], rerank: str | None) -> None:
     """Write a section for each of the first queries."""
     # Sky and the like add to every score. What explains a match is what it has over the store's typical photo.
-    sample = searcher.store.descriptors[:: 1 + len(searcher.store) // 256]
+    sample = searcher.store.rows(slice(None, None, 1 + len(searcher.store) // 256))
     typical = sample.sum(axis=0) / (len(sample) + 1)  # never all of a lone photo
     sections = [_section(searcher, answer, typical) for answer in answers[:_MOST_QUERIES]]
     write_page(path, "matches.html", sections=sections, store=searcher.store.path, total=len(answers), rerank=rerank)
@@ -33,7 +33,7 @@ def _section(searcher: Searcher, answer: Answer, typical: np.ndarray) -> dict[st
         for row, score in zip(answer.rows[:_MOST_RESULTS], answer.scores, strict=False)
     ]
     best = answer.rows[:_EXPLAINED]
-    grids = contributions(describer, query, store.descriptors[best] - typical)
+    grids = contributions(describer, query, store.rows(best) - typical)
     for result, row, grid in zip(results, best, grids, strict=False):
         with suppress(BadPhoto):  # a store outlives its photos
             (theirs,) = contributions(describer, searcher.photo(row), answer.descriptor[None] - typical)

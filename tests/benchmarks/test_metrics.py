@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from landmark_retrieval.benchmarks import metrics
-from landmark_retrieval.evaluation import ranks, statistics
+from landmark_retrieval.evaluation import statistics
 
 
 def test_metrics_of_a_ranking_worked_by_hand():
@@ -26,12 +26,6 @@ def test_places_are_those_of_a_stable_sort(scores, data):
     order = sorted(range(len(scores)), key=lambda index: -scores[index])
     found = metrics.places(np.array(scores, np.float32), np.array(chosen, np.int64))
     assert found.tolist() == [order.index(index) for index in chosen]
-
-
-@pytest.mark.parametrize("count", [1, 10, 400, 5000])
-def test_the_best_photos_are_the_head_of_a_stable_sort(count):
-    scores = np.random.default_rng(0).integers(0, 900, 5000).astype(np.float32)
-    assert ranks._best(scores, count).tolist() == np.argsort(-scores, kind="stable")[:count].tolist()
 
 
 def test_repeating_a_landmarks_queries_does_not_narrow_the_interval():

@@ -89,6 +89,15 @@ def test_damage_to_either_file_is_refused_before_faiss_reads_it(tmp_path, monkey
     assert index_is_damaged(store)
 
 
+def test_an_index_from_a_later_release_is_refused_but_not_called_damaged(tmp_path):
+    store = store_of(tmp_path, clustered(200, 16))
+    settings = index(tmp_path).index.with_suffix(".json")
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"version": 3}))
+    with pytest.raises(UserError, match="newer"):
+        searcher(store)
+    assert not index_is_damaged(store)
+
+
 def test_any_blank_page_in_an_index_without_a_checksum_is_refused(tmp_path):
     store = store_of(tmp_path, clustered(300, 256))
     as_version_1(file := index(tmp_path).index)
