@@ -1,8 +1,6 @@
 """`export`: a store or a model, in another tool's format."""
 
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -19,20 +17,28 @@ if TYPE_CHECKING:
 
 _Named = tuple[list[str], "np.ndarray"]
 _PAIRS_EACH = 20
-_APPLIES_TO = {"queries": ("pairs", "revisitop"), "top": ("pairs",), "exact": ("pairs",), "gnd": ("revisitop",)}
+_APPLIES_TO = {
+    "queries": ("pairs", "revisitop"),
+    "top": ("pairs",),
+    "exact": ("pairs",),
+    "keep_names": ("pairs",),
+    "gnd": ("revisitop",),
+}
 
 
 @dataclass(frozen=True)
 class Exported:
-    """The files written: the export, then any lists of names beside it."""
+    """The files written, the export first. For pairs, `root` is the folder that their names start from."""
 
     files: list[Path]
+    root: Path | None = None
 
     def as_json(self) -> dict[str, Any]:
-        return {"files": [str(path) for path in self.files]}
+        return {"files": [str(path) for path in self.files], **({"root": str(self.root)} if self.root else {})}
 
     def __rich__(self) -> Text:
-        return Text(f"Wrote {some(self.files)}.")
+        where = f" Give hloc or COLMAP this image folder: {self.root}" if self.root else ""
+        return Text(f"Wrote {some(self.files)}.{where}")
 
 
 def export(
@@ -43,7 +49,9 @@ def export(
     queries: PathLike | None = None,
     top: int | None = None,
     exact: bool = False,
+    keep_names: bool = False,
     gnd: PathLike | None = None,
+    device: str = "auto",
 ) -> Exported:
     """Write a store or a model in another tool's format.
 
@@ -54,38 +62,33 @@ def export(
         queries: For pairs and revisitop: a store of queries, made with the same model.
         top: For pairs: how many neighbours each photo is paired with (default: 20).
         exact: For pairs: compare with every descriptor, even if the store has an index.
+        keep_names: For pairs: write each store's own names, even if the two start from different folders.
         gnd: For revisitop: gnd_roxford5k.pkl or gnd_rparis6k.pkl, which gives the order and the queries' boxes.
+        device: Where a large exact search, or the model for --gnd, runs: auto, cpu, cuda, cuda:N or mps.
     """
-    from landmark_retrieval.store import export_formats
+    from landmark_retrieval.store.export_staging import staged
     from landmark_retrieval.store.reader import open_store
 
-    _check_options(format, queries=queries, top=top, exact=exact or None, gnd=gnd)
-    out, files = Path(out), []
-    with ExitStack() as stack:
-
-        def claim(suffix: str = "") -> Path:
-            files.append(out.parent / (out.name.removesuffix(".npy") + suffix) if suffix else out)
-            return stack.enter_context(export_formats.claimed(files[-1]))
-
-        path = claim()
+    _check_options(format, queries=queries, top=top, exact=exact or None, keep_names=keep_names or None, gnd=gnd)
+    out, root = Path(out), None
+    # A list of pairs has no room for a signature.
+    signed = out.parent / f"{out.name}.json" if format == "pairs" else out
+    with staged(out, signed) as folder:
+        path = folder / out.name
         if format == "onnx":
             _write_onnx(path, source)
-            return Exported(files)
-        store = open_store(source)
-        others = None if queries is None else _open_queries(queries, store)
-        if format == "pairs":
-            export_formats.write_lines(path, _pair_lines(store, others, top or _PAIRS_EACH, exact))
-        elif format == "hloc":
-            export_formats.write_hloc(path, store)
+        elif format == "pairs":
+            from landmark_retrieval.ranking.pair_list import write_pairs
+
+            store = open_store(source)
+            asked = _open_queries(queries, store) if queries else None
+            root = write_pairs(path, folder / signed.name, store, asked, top or _PAIRS_EACH, exact, keep_names, device)
         elif format == "revisitop":
-            database, asked = _revisited(store, Path(gnd)) if gnd else map(_whole, filter(None, (store, others)))
-            export_formats.write_names(claim(".txt"), database[0])
-            export_formats.write_names(claim(".queries.txt"), asked[0])
-            export_formats.write_revisitop(path, database[1], asked[1])
+            _write_revisitop(path, open_store(source), queries, gnd, device)
         else:
-            export_formats.write_names(claim(".txt"), store.names)
-            (export_formats.write_npy if format == "npy" else export_formats.write_faiss)(path, store)
-    return Exported(files)
+            _write_descriptors(path, open_store(source), format)
+        others = sorted((file.name for file in folder.iterdir() if file != path), key=len)  # .txt, .queries.txt
+    return Exported([out, *map(out.with_name, others)], root)
 
 
 def _check_options(format: str, **options: Any) -> None:
@@ -100,6 +103,35 @@ def _check_options(format: str, **options: Any) -> None:
         raise UserError("revisitop's file holds queries too. Give either --gnd, for a benchmark, or --queries.")
 
 
+def _write_descriptors(path: Path, store: "Store", format: str) -> None:
+    from landmark_retrieval.store.export_formats import write_faiss, write_names, write_npy
+
+    if format == "hloc":
+        from landmark_retrieval.store.hloc_export import write_hloc
+
+        write_hloc(path, store)
+    else:
+        write_names(_beside(path, ".txt"), store.names)
+        (write_npy if format == "npy" else write_faiss)(path, store)
+
+
+def _write_revisitop(path: Path, store: "Store", queries: PathLike | None, gnd: PathLike | None, device: str) -> None:
+    from landmark_retrieval.store.export_formats import write_names, write_revisitop
+
+    if queries is not None:
+        database, asked = _whole(store), _whole(_open_queries(queries, store))
+    else:
+        assert gnd is not None
+        database, asked = _revisited(store, Path(gnd), device)
+    write_names(_beside(path, ".txt"), database[0])
+    write_names(_beside(path, ".queries.txt"), asked[0])
+    write_revisitop(path, database[1], asked[1])
+
+
+def _beside(path: Path, suffix: str) -> Path:
+    return path.with_name(path.name.removesuffix(".npy") + suffix)
+
+
 def _write_onnx(path: Path, source: PathLike) -> None:
     from landmark_retrieval.models.model_folder import load
     from landmark_retrieval.models.onnx_export import write_onnx
@@ -110,10 +142,10 @@ def _write_onnx(path: Path, source: PathLike) -> None:
 
 
 def _open_queries(path: PathLike, database: "Store") -> "Store":
-    from landmark_retrieval.store.reader import model_digest, open_store
+    from landmark_retrieval.store.reader import open_store
 
     queries = open_store(path)
-    if model_digest(queries.path) != model_digest(database.path):
+    if queries.fingerprint != database.fingerprint:
         raise UserError(
             f"{path} and {database.path} were made with different models. "
             f"Extract the queries to a new store with --model {database.path}."
@@ -121,25 +153,13 @@ def _open_queries(path: PathLike, database: "Store") -> "Store":
     return queries
 
 
-def _pair_lines(store: "Store", queries: "Store | None", top: int, exact: bool) -> Iterator[str]:
-    from landmark_retrieval.ranking.pairs import pairs_between, pairs_within
-    from landmark_retrieval.store.export_formats import require_names
-
-    if queries is None and len(store) < 2:
-        raise UserError(f"The store {store.path} has one photo, so there is nothing to pair.")
-    # COLMAP would take a line that starts with # for a comment.
-    names = [*store.names, *(queries.names if queries else ())]
-    require_names(names, lambda name: name.split() == [name] and name[0] != "#", "with whitespace or a leading #")
-    return map(" ".join, pairs_between(queries, store, top, exact) if queries else pairs_within(store, top, exact))
-
-
 def _whole(store: "Store") -> _Named:
     return store.names, store.rows(slice(None))
 
 
-def _revisited(store: "Store", gnd: Path) -> list[_Named]:
+def _revisited(store: "Store", gnd: Path, device: str) -> list[_Named]:
     """The database and the queries' boxes, in the order that revisitop assumes."""
-    from landmark_retrieval.benchmarks.locating import stem
+    from landmark_retrieval.benchmarks.locating import positions, stem
     from landmark_retrieval.benchmarks.protocols import PROTOCOLS
     from landmark_retrieval.data.photos.reading import Photo
     from landmark_retrieval.models.model_folder import load
@@ -147,7 +167,7 @@ def _revisited(store: "Store", gnd: Path) -> list[_Named]:
     if not gnd.is_file() or gnd.name not in ("gnd_roxford5k.pkl", "gnd_rparis6k.pkl"):
         raise UserError(f"--gnd takes the file gnd_roxford5k.pkl or gnd_rparis6k.pkl; {gnd} is neither.")
     benchmark = PROTOCOLS[gnd.stem.removeprefix("gnd_")].read(gnd.parent, ())
-    row = {stem(name): index for index, name in enumerate(store.names)}
+    row = positions(store.names, stem, benchmark.photos(), f"The store {store.path}")
     if missing := sorted(benchmark.photos() - row.keys()):
         raise UserError(f"The store {store.path} lacks photos of {gnd.name}: {some(missing)}. Extract all of them.")
     database = [row[name] for name in benchmark.database]
@@ -155,5 +175,5 @@ def _revisited(store: "Store", gnd: Path) -> list[_Named]:
     boxes = [Photo(store.root / name, query.box, True) for name, query in zip(names, benchmark.queries, strict=True)]
     return [
         ([store.names[index] for index in database], store.rows(database)),
-        (names, load(store.path, "auto").describe(boxes)),
+        (names, load(store.path, device).describe(boxes)),
     ]

@@ -11,15 +11,21 @@ import torch
 
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.models.model import Model
+from landmark_retrieval.outputs import BLANK_SIGNATURE
 
 
 def write_onnx(model: Model, path: Path) -> None:
     """Write `model.forward`: `pixels`, (B, 3, H, W) RGB from 0 to 1, to (B, dim) `descriptors`.
 
-    Resizing is left to the caller, so the settings for it go into the metadata.
+    Resizing is left to the caller, so the settings for it go into the metadata. Weights of more than 1.5 GB
+    go into a second file, whose name is that of `path` and `.data`.
     """
     if find_spec("onnxscript") is None:
         raise UserError("ONNX export needs two more packages: pip install onnx onnxscript.")
+    from onnx.serialization import registry
+
+    if registry.get_format_from_file_extension(path.suffix) not in (None, "protobuf"):
+        raise UserError(f"ONNX takes a {path.suffix} file for text. Give --out a name that ends in .onnx.")
     stride, window = model.backbone.stride, model.head.window
     # Above 1, which torch.export would take for a constant.
     example = torch.zeros(2, 3, stride * (window + 4), stride * (window + 5))
@@ -46,4 +52,5 @@ def write_onnx(model: Model, path: Path) -> None:
     program.rename_axes({str(shape[0]): "batch", str(shape[2]): "height", str(shape[3]): "width"})
     settings = {**asdict(model.image), "stride": stride, "smallest": stride * window}
     program.model.metadata_props.update({key: json.dumps(value) for key, value in settings.items()})
+    program.model.doc_string = BLANK_SIGNATURE.decode()
     program.save(path, external_data=False)

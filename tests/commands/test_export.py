@@ -1,6 +1,9 @@
+import json
 import os
 import pickle
 import shutil
+import subprocess
+import sys
 
 import faiss
 import h5py
@@ -10,6 +13,8 @@ import scipy.io
 from PIL import Image
 
 from landmark_retrieval import Photo, UserError, cli, export, extract, load, open_store, recipe
+
+FORMATS = ["npy", "faiss", "hloc", "pairs", "revisitop"]
 
 
 @pytest.fixture(scope="module")
@@ -77,15 +82,6 @@ def test_colmap_reads_every_pair(store, tmp_path):
     assert [(names[first], names[second]) for first, second in read] == read_pairs(tmp_path / "pairs.txt")
 
 
-@pytest.mark.parametrize("root", ["", "class_1"])
-def test_a_query_that_is_in_the_database_is_not_paired_with_itself(store, tmp_path, root):
-    extract(store.root / "class_1", root=store.root / root, out=tmp_path / "queries", model=store.path)
-    export(store.path, format="pairs", out=tmp_path / "pairs.txt", queries=tmp_path / "queries", top=3)
-    pairs = read_pairs(tmp_path / "pairs.txt")
-    assert len(pairs) == 4 * 3
-    assert all(store.root / root / query != store.root / other for query, other in pairs)
-
-
 def test_queries_of_another_model_are_refused(store, tmp_path, tiny_model):
     extract(store.root / "class_1", out=tmp_path / "queries", model=tiny_model)
     with pytest.raises(UserError, match="different models"):
@@ -125,14 +121,94 @@ def test_revisitop_follows_the_ground_truths_order_and_boxes(store, tmp_path):
     np.testing.assert_allclose(content["Q"], load(path, "auto").describe(boxes).T, atol=1e-5)
 
 
-def test_only_an_unchanged_export_of_ours_is_replaced(store, tmp_path):
-    for top in (1, 2):
-        export(store.path, format="pairs", out=tmp_path / "d.txt", top=top)
-    (tmp_path / "d.txt").write_text("edited")
-    for format, name in (("pairs", "d.txt"), ("npy", "d.npy")):
-        with pytest.raises(UserError, match=r"d\.txt exists"):
-            export(store.path, format=format, out=tmp_path / name)
-    assert (tmp_path / "d.txt").read_text() == "edited" and not (tmp_path / "d.npy").exists()
+def test_revisitop_refuses_two_photos_with_one_of_the_ground_truths_names(store, tmp_path):
+    path = store_named(["a_000001.jpg", "a_000001.png", "b_000001.jpg", "c_000001.jpg"], tmp_path, store)
+    truth = [{"bbx": [0, 0, 64, 48], "easy": [0], "hard": [1], "junk": []}]
+    lists = {"imlist": ["a_000001", "c_000001"], "qimlist": ["b_000001"], "gnd": truth}
+    (gnd := tmp_path / "gnd_roxford5k.pkl").write_bytes(pickle.dumps(lists))
+    with pytest.raises(UserError, match=r"a_000001\.jpg.*a_000001\.png"):
+        export(path, format="revisitop", out=tmp_path / "f.mat", gnd=gnd)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def export_as(format, store, out):
+    return export(store, format=format, out=out, queries=store if format == "revisitop" else None).files
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory, store):
+    return store_named(["a.jpg", "b.jpg"], tmp_path_factory.mktemp("small"), store)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_an_export_replaces_an_earlier_one_even_a_copy_and_hides_no_file(store, small, tmp_path, format):
+    export_as(format, small, tmp_path / "first/d")
+    shutil.copytree(tmp_path / "first", tmp_path / "copy", copy_function=shutil.copy)
+    files = export_as(format, store.path, tmp_path / "copy/d")
+    assert files[0].name == "d" and set(files) == set((tmp_path / "copy").iterdir())
+    assert all(file.read_bytes() != (tmp_path / "first" / file.name).read_bytes() for file in files)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_no_file_of_an_export_is_replaced_once_it_is_edited(store, small, tmp_path, format):
+    for file in export_as(format, small, tmp_path / "d"):
+        ours = file.read_bytes()
+        for theirs in b"a.jpg\n", ours + b"b.jpg a.jpg\n", b"?" + ours[1:]:
+            file.write_bytes(theirs)
+            before = contents(tmp_path)
+            with pytest.raises(UserError, match=f"{file.name} exists"):
+                export_as(format, store.path, tmp_path / "d")
+            assert contents(tmp_path) == before
+        file.write_bytes(ours)
+
+
+def test_a_list_left_on_its_own_is_replaced_only_by_the_same_list(store, small, tmp_path):
+    export_as("npy", small, tmp_path / "d.npy")[0].unlink()
+    with pytest.raises(UserError, match=r"d\.txt exists"):
+        export_as("npy", store.path, tmp_path / "d.npy")
+    assert len(np.load(export_as("npy", small, tmp_path / "d.npy")[0], mmap_mode="r")) == 2
+
+
+def test_an_export_of_release_0_2_is_known_by_its_receipt_which_then_goes(store, tmp_path):
+    (out := tmp_path / "pairs.txt").write_text("a.jpg b.jpg\n")
+    (tmp_path / ".pairs.txt.123.partial").write_text("left by a crash")
+    receipt = tmp_path / ".pairs.txt.landmark-retrieval"
+    receipt.write_text(json.dumps([12, out.stat().st_mtime_ns - 1]))
+    with pytest.raises(UserError, match="exists"):
+        export(store.path, format="pairs", out=out)
+    receipt.write_text(f"{receipt.read_text()}\n{json.dumps([12, out.stat().st_mtime_ns])}")
+    export(store.path, format="pairs", out=out)
+    assert set(contents(tmp_path)) == {"pairs.txt", "pairs.txt.json"} and len(read_pairs(out)) > 1
+
+
+ON_A_FULL_DISK = """
+import resource, sys
+from landmark_retrieval import UserError, export
+
+store, folder, *sizes = sys.argv[1:]
+for format, size in (each.split("=") for each in sizes):
+    for room in {0, 1, 700, *range(0, int(size), int(size) // 7), int(size) - 81, int(size) - 1}:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+        try:
+            export(store, format=format, out=f"{folder}/{format}", queries=store if format == "revisitop" else None)
+        except UserError as error:
+            assert "File too large" in str(error) or "written" in str(error), error
+        else:
+            sys.exit(f"{format} fits in {room} bytes")
+assert "torch" not in sys.modules
+"""
+
+
+def test_a_full_disk_is_named_and_leaves_the_earlier_export_and_nothing_else(store, tmp_path):
+    pytest.importorskip("resource")
+    sizes = [f"{format}={export_as(format, store.path, tmp_path / format)[0].stat().st_size}" for format in FORMATS]
+    before = contents(tmp_path)
+    run = subprocess.run([sys.executable, "-c", ON_A_FULL_DISK, store.path, tmp_path, *sizes], capture_output=True)
+    assert (run.returncode, run.stderr) == (0, b"")
+    assert contents(tmp_path) == before
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,12 @@
 import json
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
 
-from landmark_retrieval import Model, export, save
+from landmark_retrieval import Model, UserError, export, save
 from landmark_retrieval.config import ImageConfig, ModelConfig
 from landmark_retrieval.models.whitening import Whitening
 
@@ -28,3 +29,35 @@ def test_onnxruntime_agrees_with_pytorch_at_any_batch_and_size(tmp_path, backbon
         pixels = torch.rand(shape)
         (descriptors,) = session.run(["descriptors"], {"pixels": pixels.numpy()})
         np.testing.assert_allclose(descriptors, model(pixels).detach(), atol=1e-4)
+
+
+def test_large_weights_go_into_a_named_file_that_is_replaced_with_the_graph_or_not_at_all(tmp_path, monkeypatch):
+    resource = pytest.importorskip("resource")
+    monkeypatch.setattr("torch.onnx._internal.exporter._onnx_program._LARGE_MODEL_THRESHOLD", 1000)
+    torch.manual_seed(0)
+    model = Model(ModelConfig(backbone="test_resnet", head="gem"), ImageConfig(sizes=(64,))).eval()
+    save(model, tmp_path / "model")
+    out, real_export, traced = tmp_path / "out/model.onnx", torch.onnx.export, []
+
+    def trace_once(*arguments, **options):
+        traced[:] = traced or [real_export(*arguments, **options)]
+        return traced[0]
+
+    monkeypatch.setattr(torch.onnx, "export", trace_once)
+    for _ in range(2):
+        files = export(tmp_path / "model", format="onnx", out=out).files
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for room in 1000, max(file.stat().st_size for file in files) - 1:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            with pytest.raises(UserError, match="Cannot write"):
+                export(tmp_path / "model", format="onnx", out=out)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    assert files == sorted(out.parent.iterdir()) == [out, out.with_name("model.onnx.data")]
+    moved = out.parent.rename(tmp_path / "moved") / out.name
+    onnx.checker.check_model(moved)
+    pixels = torch.rand(1, 3, 64, 96)
+    (descriptors,) = onnxruntime.InferenceSession(moved).run(["descriptors"], {"pixels": pixels.numpy()})
+    np.testing.assert_allclose(descriptors, model(pixels).detach(), atol=1e-4)
