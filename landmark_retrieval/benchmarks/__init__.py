@@ -1,1 +1,1 @@
-"""The benchmarks: where each is published, how it is read, and how it is scored."""
+"""The benchmarks, a file each: how it is read and scored, and what is published of it. `protocols` lists them."""

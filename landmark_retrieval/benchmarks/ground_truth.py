@@ -1,12 +1,72 @@
-"""A benchmark as data: photos, queries, and what is right for each query in each setting."""
+"""A benchmark as data: its rules, its photos, its queries, and what is right for each query in each setting."""
 
 import hashlib
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import NamedTuple, Self
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
+from landmark_retrieval.benchmarks import locating
+from landmark_retrieval.benchmarks.metrics import Metric, trapezoidal_ap
 from landmark_retrieval.errors import UserError
+
+
+class PublishedCounts(NamedTuple):
+    """A published benchmark's counts, and hashes of its database's names and its labels where we have them."""
+
+    queries: int
+    photos: int
+    names: str | None = None
+    truth: str | None = None
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """One benchmark's rules.
+
+    Attributes:
+        title: What a subset is called: Oxford-845.
+        reader: From the protocol, its folder, and the names of the photos that were seen.
+        whole: None for a user's own photos, which are known by their paths and shown as a viewer would.
+        published: Papers' mAP under the full protocol, by source.
+        list_file: The file that names all its photos.
+        tool_file: The file in which a well-known tool lists its photos in another order.
+        extras: The metrics shown beside mAP.
+        headline: The setting whose mAP is the result's `map`.
+        folders: If it has these sub-folders, only they hold its photos.
+        famous: Whether its photos' names are unique anywhere, and its landmarks are in the usual training sets.
+        read_turns: Reads the file of `--turns`, where some photos are published sideways.
+    """
+
+    name: str
+    title: str
+    reader: "Callable[[Protocol, Path, Collection[str]], Benchmark]"
+    whole: PublishedCounts | None = None
+    published: Mapping[str, float] = field(default_factory=dict)
+    list_file: str = ""
+    tool_file: str = ""
+    ap: Metric = trapezoidal_ap
+    ap_name: str = "mAP"
+    extras: Mapping[str, Metric] = field(default_factory=dict)
+    settings: tuple[str, ...] = ("all",)
+    headline: str = "all"
+    folders: tuple[str, ...] = ()
+    famous: bool = False
+    read_turns: "Callable[[Path, Benchmark], dict[str, int]] | None" = None
+
+    @property
+    def as_stored(self) -> bool:
+        return self.whole is not None
+
+    @property
+    def key(self) -> Callable[[str], str]:
+        """From a photo's name in another tool's file to its name here."""
+        return locating.stem if self.whole else locating.posix
+
+    def read(self, folder: Path, seen: Collection[str] = ()) -> "Benchmark":
+        return self.reader(self, folder, seen)
 
 
 class Truth(NamedTuple):
@@ -23,7 +83,7 @@ class Query:
     Attributes:
         landmark: Queries of one landmark are not independent.
         truth: By setting. A query takes no part in a setting that it lacks.
-        box: x1, y1, x2, y2, in the photo's pixels as stored.
+        box: x1, y1, x2, y2, in pixels of the photo as the protocol shows it.
         left_out: Whether its photo is taken out of its own ranking, and so is not one of its positives.
     """
 
@@ -52,28 +112,48 @@ class Ranking(NamedTuple):
     top: list[str]
 
 
+class Order(NamedTuple):
+    """An order in which tools list a benchmark's photos and queries, and so write descriptors without names."""
+
+    source: str
+    photos: list[str]
+    queries: list[str]
+
+
 @dataclass(frozen=True)
 class Benchmark:
     """The photos to search and the queries, as found in one folder.
 
     Attributes:
+        order: Where the order of `database` and `queries` comes from, in words.
+        tool_order: Another order, from the file of a tool that keeps its own.
+        labels_from_tool: Whether that file also gave the labels.
         listed: Whether a file gave `database`. If not, it holds the labelled photos and those that were seen.
         labels_known: False when the labels, too, come from the names that were seen.
         searched_all: Rankings that stop early are taken to have searched the whole benchmark.
         before: Its `size` before any photos or queries were left out.
+        root: For a user's own photos, the folder that their names are relative to.
         files: The path of each photo that is on disk.
         notes: What a reader of the result should know.
     """
 
-    name: str
+    protocol: Protocol
     database: list[str]
     queries: list[Query]
+    order: str = "sorted names"
+    tool_order: Order | None = None
+    labels_from_tool: bool = False
     listed: bool = True
     labels_known: bool = True
     searched_all: bool = False
     before: tuple[int, int] | None = None
+    root: Path | None = None
     files: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.protocol.name
 
     @property
     def size(self) -> tuple[int, int]:
@@ -112,6 +192,14 @@ class Benchmark:
             for query in self.queries
             for key, truth in query.truth.items()
         )
+
+
+def checked_box(corners: Iterable[Any]) -> tuple[float, float, float, float]:
+    """x1, y1, x2, y2, or a ValueError."""
+    x1, y1, x2, y2 = map(float, corners)
+    if not (x1 < x2 and y1 < y2 and math.isfinite(x1 + y1 + x2 + y2)):
+        raise ValueError("a box is empty")
+    return x1, y1, x2, y2
 
 
 def digest(names: Iterable[str | int]) -> str:

@@ -4,7 +4,11 @@ A metric needs two things of a query: `ranks`, the ascending places (from 0, ign
 the positives that its ranking reached, and `positives`, how many it has, reached or not.
 """
 
+from collections.abc import Callable
+
 import numpy as np
+
+Metric = Callable[[np.ndarray, int], float]
 
 
 def average_precision(ranks: np.ndarray, positives: int) -> float:

@@ -39,6 +39,7 @@ def demo(*, out: PathLike = "demo", config: Config | PathLike = "demo", runtime:
     Args:
         out: The folder for the photos, the models and the report.
     """
+    from landmark_retrieval.benchmarks.labelled_folder import PROTOCOL
     from landmark_retrieval.commands.init import init
     from landmark_retrieval.commands.train import train
     from landmark_retrieval.data.synthetic_facades import write_facades
@@ -58,7 +59,7 @@ def demo(*, out: PathLike = "demo", config: Config | PathLike = "demo", runtime:
     start = init(training, out=out / "untrained", config=config, runtime=runtime).model
     trained = train(training, out=out / "trained", model=start, config=config, runtime=runtime).model
     before, after = (
-        score(next(runs(["folder"], unseen, EvaluationOptions(model=model, cache=out / "cache", runtime=runtime))))
+        score(next(runs([PROTOCOL], unseen, EvaluationOptions(model=model, cache=out / "cache", runtime=runtime))))
         for model in (start, trained)
     )
     write_report(out / "report.html", before, after)

@@ -1,22 +1,20 @@
 """`evaluate`: a benchmark's mAP, with error bars."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
 from landmark_retrieval import distributed
-from landmark_retrieval.config import Rerank, Runtime
+from landmark_retrieval.config import Config, Runtime, recipe
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.evaluation import results
 from landmark_retrieval.evaluation.results import Result
 from landmark_retrieval.files import PathLike
-
-Name = Literal["oxford5k", "paris6k", "holidays", "roxford5k", "rparis6k", "gldv2", "folder"]
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ class Evaluation:
 
 
 def evaluate(
-    name: Name | Sequence[Name],
+    name: str | Sequence[str],
     dir: PathLike,
     *,
     model: PathLike | None = None,
@@ -53,7 +51,11 @@ def evaluate(
     sizes: Sequence[int] | None = None,
     resize: Literal["square", "aspect"] | None = None,
     whitening: bool | None = None,
-    rerank: Rerank | None = None,
+    upright: bool | None = None,
+    rerank: str | None = None,
+    rerank_options: Mapping[str, Any] | None = None,
+    benchmark_options: Mapping[str, Any] | None = None,
+    config: Config | PathLike | None = None,
     out: PathLike | None = None,
     csv: PathLike | None = None,
     report: PathLike | None = None,
@@ -63,34 +65,42 @@ def evaluate(
     """Score a model, descriptors or rankings on a benchmark, or on your own labelled photos.
 
     Args:
-        name: One or more of oxford5k, paris6k, holidays, roxford5k, rparis6k and gldv2; or folder.
+        name: One or more of oxford5k, paris6k, holidays, roxford5k, rparis6k and gldv2; folder; or an import path
+            such as benchmarks.py:my_benchmark.
         dir: Where the archives were unpacked. For folder: a folder per class, or a CSV file of path and label.
         model: A model folder to score, or a store, for its model.
         rankings: Rankings to score: a folder of <query>.txt lists, a Holidays result file or a GLDv2 submission.
-        descriptors: Descriptors to score: a store, .npy, revisitop's .mat or hloc's .h5.
+        descriptors: Descriptors to score: a store, .npy, .npz, MATLAB's .mat or hloc's .h5.
         query_descriptors: The queries' descriptors, if they are in a file of their own.
         photos: The photos' folder, if they are not below DIR.
         subset: Score the photos and queries that are there. The result is labelled as a subset's.
         distractors: More photos to search, right for no query: a folder, a store or a file of descriptors.
-        box: Crop Oxford and Paris queries to their boxes, as their protocols do unless you say otherwise.
+        box: Crop queries to their boxes, as is done where they have one unless you say otherwise.
         turns: A CSV file of photo and degrees clockwise, to turn Holidays' sideways photos upright.
         sizes: Resolutions in pixels, in place of the model's. The paper's best is 224 336 504.
         resize: In place of the model's. aspect keeps a photo's shape.
         whitening: Use the model's whitening, as is done unless you say otherwise.
-        rerank: Re-order the head of each ranking.
+        upright: Let the model turn the photos that it finds sideways, as is done unless you say otherwise or give
+            --turns.
+        rerank: Re-order the best results: neighbours, local, expansion, superglobal, none, or an import path such as
+            rerankers.py:my_method.
+        rerank_options: The re-ranker's options, as {name: value, …}.
+        benchmark_options: The options of a benchmark given by import path, as {name: value, …}.
+        config: A recipe, whose benchmark and rerank sections are the defaults for NAME, --rerank and their options.
         out: Write the result as JSON, for compare.
         csv: Write each query's AP.
         report: Write an HTML page with curves and each query's results.
         cache: Where descriptors are kept between runs (default: ~/.cache/landmark-retrieval).
     """
+    from landmark_retrieval.benchmarks.protocols import choose_protocols
     from landmark_retrieval.evaluation.evaluator import runs
     from landmark_retrieval.evaluation.options import EvaluationOptions
     from landmark_retrieval.evaluation.scorer import score
+    from landmark_retrieval.ranking.reranking import choose_rerank
 
-    names = list(dict.fromkeys([name] if isinstance(name, str) else name))
-    if not names or not set(names) <= set(get_args(Name)):
-        raise UserError(f"The benchmarks are {', '.join(get_args(Name))}, not {name!r}.")
-    choices = EvaluationOptions(
+    settings = Config() if config is None else recipe(config)
+    protocols = choose_protocols([name] if isinstance(name, str) else name, benchmark_options, settings.benchmark)
+    options = EvaluationOptions(
         model=_path(model),
         rankings=_path(rankings),
         descriptors=_path(descriptors),
@@ -104,13 +114,15 @@ def evaluate(
         sizes=sizes,
         resize=resize,
         whitening=whitening,
-        rerank=rerank,
+        upright=upright,
+        # Ranked lists have no descriptors to re-rank by, so a recipe's re-ranker is not for them.
+        rerank=choose_rerank(rerank, rerank_options, None if rankings else settings),
         runtime=runtime,
     )
     out, csv, report = map(_path, (out, csv, report))
     _check_outputs(out, csv, report)
     # Every process shares the describing, which `runs` does; the first alone searches and scores.
-    scored = [score(run) for run in runs(names, Path(dir), choices) if distributed.is_first()]
+    scored = [score(run) for run in runs(protocols, Path(dir), options) if distributed.is_first()]
     found = [each.result for each in scored]
     if found and out:
         results.write_json(out, found)
@@ -153,4 +165,5 @@ def _shown(result: Result) -> list[Text | Table]:
         *(f"Published: {figure:.1f} ({source})" for source, figure in result.published.items()),
     ]
     heading = Text.assemble((result.label, "bold"), f": {result.counts}")
-    return [heading, table, *(Text(line, "dim") for line in lines), *(Text(note, "yellow") for note in result.notes)]
+    notes = [Text(f"Note: {note}", "bold yellow") for note in result.notes]  # before the score that they qualify
+    return [heading, *notes, table, *(Text(line, "dim") for line in lines)]

@@ -1,19 +1,18 @@
-"""Descriptors that were made elsewhere: a store, `.npy`, revisitop's `.mat` or hloc's HDF5."""
+"""Reading descriptors that were made elsewhere: a store, NumPy's files, MATLAB's or hloc's HDF5."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from landmark_retrieval.benchmarks.ground_truth import Benchmark
-from landmark_retrieval.benchmarks.locating import positions
-from landmark_retrieval.benchmarks.protocols import PROTOCOLS, has_all_photos
 from landmark_retrieval.errors import UserError
-from landmark_retrieval.evaluation.ranks import NamedDescriptors
 from landmark_retrieval.files import read_lines
 from landmark_retrieval.store.reader import Store, open_store
+
+# What revisitop and cirtorch call the database's matrix and the queries'. Both have a descriptor in each column.
+_VARIABLES = {"X": "Q", "vecs": "qvecs"}
 
 
 @dataclass(frozen=True)
@@ -21,54 +20,51 @@ class DescriptorFile:
     """The content of one file of descriptors.
 
     Attributes:
-        rows: (N, D), perhaps memory-mapped.
-        names: None where the rows are in the benchmark's own order.
+        rows: (N, D), perhaps memory-mapped. Until `oriented`, the file may turn out to be the other way round.
+        names: None where only their order tells the photos.
+        names_file: Where a list of names would be looked for.
+        by_columns: Whether `rows` are the file's columns.
         queries: Where the file has them apart.
     """
 
     path: Path
     rows: Any
     names: list[str] | None = None
+    names_file: Path | None = None
+    by_columns: bool = False
     queries: "DescriptorFile | None" = None
     store: Store | None = None
 
-    def part(self, names: list[str], rows: Mapping[str, int]) -> NamedDescriptors:
-        return NamedDescriptors(self.path, self.rows, names, np.array([rows[name] for name in names]))
+    def oriented(self, counts: Collection[int] = (), dim: int | None = None, by_columns: bool | None = None) -> Self:
+        """With a descriptor in each of `rows`, given how many there may be, or how many values each has.
+
+        Where the shape fits both ways, the way that gives unit lengths is taken, or else `by_columns`, if known.
+        """
+        if self.names_file is None:  # the format leaves no doubt
+            return self
+        counts = counts if self.names is None else [len(self.names)]
+        ways = [self, replace(self, rows=self.rows.T, by_columns=not self.by_columns)]
+        fitting = [way for way in ways if (len(way.rows) in counts if counts else way.rows.shape[1] == dim)]
+        if len(fitting) > 1:
+            fitting = [way for way in fitting if way.rows.shape[1] == dim] or fitting
+        if len(fitting) > 1:
+            fitting = [way for way in fitting if _are_unit(way.rows)] or fitting
+        if len(fitting) > 1 and by_columns is not None:
+            fitting = [way for way in fitting if way.by_columns == by_columns]
+        if len(fitting) > 1 and not (self.by_columns or self.names or np.array_equal(self.rows, self.rows.T)):
+            raise UserError(
+                f"{self.path} is {' × '.join(map(str, self.rows.shape))}, so its descriptors could be its rows or its "
+                f"columns. Save one in each row, and name their photos in {self.names_file}, one a line."
+            )
+        if not fitting and self.names is not None:
+            raise UserError(
+                f"{self.path} has {len(self.rows):,} descriptors, but {self.names_file} has {len(self.names):,} names."
+            )
+        return fitting[0] if fitting else self
 
 
-def database_rows(given: DescriptorFile, benchmark: Benchmark) -> dict[str, int]:
-    """The row of each of the benchmark's photos that `given` has."""
-    if given.names is not None:
-        return positions(given.names, PROTOCOLS[benchmark.name].key, benchmark.photos(), given.path)
-    if not (benchmark.listed or benchmark.before or has_all_photos(benchmark)):
-        raise UserError(
-            f"{given.path} has no names, so it needs the list of {benchmark.name}: put "
-            f"{PROTOCOLS[benchmark.name].list_file} beside the labels, or pass --subset for the photos on disk."
-        )
-    return _in_order(given, benchmark.database, "photos", benchmark)
-
-
-def photo_rows(rows: Mapping[str, int], benchmark: Benchmark) -> dict[str, int]:
-    """Each query's row, where that is its whole photo's."""
-    return {query.name: rows[query.photo] for query in benchmark.queries if query.photo in rows}
-
-
-def query_rows(given: DescriptorFile, benchmark: Benchmark) -> dict[str, int]:
-    """Each query's row in a file of queries, which may know it by its own name or its photo's."""
-    names = [query.name for query in benchmark.queries]
-    if given.names is None:
-        return _in_order(given, names, "queries", benchmark)
-    rows = positions(given.names, PROTOCOLS[benchmark.name].key, benchmark.photos().union(names), given.path)
-    return photo_rows(rows, benchmark) | {name: rows[name] for name in names if name in rows}
-
-
-def _in_order(given: DescriptorFile, names: list[str], what: str, benchmark: Benchmark) -> dict[str, int]:
-    if len(given.rows) != len(names):
-        raise UserError(
-            f"{given.path} has {len(given.rows):,} descriptors (of {given.rows.shape[1]:,} values) for the "
-            f"{len(names):,} {what} of {benchmark.name}. Without names it needs one for each, in order."
-        )
-    return {name: row for row, name in enumerate(names)}
+def _are_unit(rows: Any) -> bool:
+    return np.allclose(np.linalg.norm(np.asarray(rows[:256], np.float32), axis=1), 1, atol=2e-3)
 
 
 def read_descriptor_file(path: Path) -> DescriptorFile:
@@ -81,38 +77,55 @@ def read_descriptor_file(path: Path) -> DescriptorFile:
     if (read := _READERS.get(path.suffix.lower())) is None:
         raise UserError(f"{path} must be a store, or a file that ends in {', '.join(_READERS)}.")
     try:
-        given = read(path)
+        return read(path)
     except UserError:
         raise
     except Exception as error:  # three libraries, each with its own exceptions for a damaged file
         raise UserError(f"Cannot read descriptors from {path}: {error}.") from error
-    for each in filter(None, (given, given.queries)):
-        rows, names = each.rows, each.names
-        if rows.ndim != 2 or not rows.size or rows.dtype.kind not in "fiu":
-            raise UserError(f"{path} must hold a matrix of numbers, not {rows.dtype} of shape {rows.shape}.")
-        if names is not None and len(names) != len(rows):
-            raise UserError(f"{path} has {len(rows):,} descriptors, but the list beside it has {len(names):,} names.")
-    return given
+
+
+def _matrix(path: Path, matrix: np.ndarray, ending: str, by_columns: bool) -> DescriptorFile:
+    """A matrix, and the list of names that `export` writes beside one."""
+    if matrix.ndim != 2 or not matrix.size or matrix.dtype.kind not in "fiu":
+        raise UserError(f"{path} must hold a matrix of numbers, not {matrix.dtype} of shape {matrix.shape}.")
+    names_file = path.with_name(path.name.removesuffix(".npy") + ending)
+    names = read_lines(names_file) if names_file.exists() else None
+    return DescriptorFile(path, matrix.T if by_columns else matrix, names, names_file, by_columns)
 
 
 def _npy(path: Path) -> DescriptorFile:
-    return DescriptorFile(path, np.load(path, mmap_mode="r"), _names(path, ".txt"))
+    """cirtorch's users save `vecs.npy` and `qvecs.npy`, or `oxford5k_vecs.npy` and `oxford5k_qvecs.npy`."""
+    file = _matrix(path, np.load(path, mmap_mode="r"), ".txt", by_columns=False)
+    before, vecs, after = path.name.rpartition("vecs")
+    if vecs and (queries := path.with_name(f"{before}qvecs{after}")).is_file():
+        return replace(file, queries=read_descriptor_file(queries))
+    return file
 
 
-def _names(path: Path, ending: str) -> list[str] | None:
-    """The list that `export` writes beside a matrix."""
-    names = path.with_name(path.name.removesuffix(".npy") + ending)
-    return read_lines(names) if names.exists() else None
+def _npz(path: Path) -> DescriptorFile:
+    with np.load(path) as content:
+        return _from_variables(path, content)
 
 
 def _mat(path: Path) -> DescriptorFile:
+    import h5py
     from scipy.io import loadmat
 
-    content = loadmat(path, variable_names=["X", "Q"])
-    if "X" not in content:
-        raise UserError(f"{path} has no matrix X. revisitop's files hold X (D × photos) and Q (D × queries).")
-    queries = DescriptorFile(path, content["Q"].T, _names(path, ".queries.txt")) if "Q" in content else None
-    return DescriptorFile(path, content["X"].T, _names(path, ".txt"), queries)
+    wanted = [*_VARIABLES, *_VARIABLES.values()]
+    if not h5py.is_hdf5(path):
+        return _from_variables(path, loadmat(path, variable_names=wanted))
+    with h5py.File(path, "r") as file:  # MATLAB 7.3, whose matrices HDF5 shows transposed
+        return _from_variables(path, {name: file[name][()].T for name in wanted if name in file})
+
+
+def _from_variables(path: Path, content: Mapping[str, np.ndarray]) -> DescriptorFile:
+    for database, queries in _VARIABLES.items():
+        apart = _matrix(path, content[queries], ".queries.txt", by_columns=True) if queries in content else None
+        if database in content:
+            return replace(_matrix(path, content[database], ".txt", by_columns=True), queries=apart)
+        if apart:
+            return apart
+    raise UserError(f"{path} must hold X (D × photos) and Q (D × queries), as revisitop's files do, or vecs and qvecs.")
 
 
 def _hloc(path: Path) -> DescriptorFile:
@@ -123,7 +136,7 @@ def _hloc(path: Path) -> DescriptorFile:
     def collect(name: str, item: Any) -> None:
         photo, _, dataset = name.rpartition("/")
         if dataset == "global_descriptor":
-            rows[photo] = item[()].ravel()
+            rows[photo] = item[()].ravel().astype(np.float32)
 
     with h5py.File(path, "r") as file:
         file.visititems(collect)
@@ -132,4 +145,4 @@ def _hloc(path: Path) -> DescriptorFile:
     return DescriptorFile(path, np.stack(list(rows.values())), list(rows))
 
 
-_READERS = {".npy": _npy, ".mat": _mat, ".h5": _hloc, ".hdf5": _hloc}
+_READERS = {".npy": _npy, ".npz": _npz, ".mat": _mat, ".h5": _hloc, ".hdf5": _hloc}

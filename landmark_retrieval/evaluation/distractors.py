@@ -9,20 +9,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from landmark_retrieval.benchmarks.ground_truth import Benchmark
-from landmark_retrieval.benchmarks.protocols import PROTOCOLS
 from landmark_retrieval.data.photos.listing import list_photos
 from landmark_retrieval.errors import UserError, some
 from landmark_retrieval.evaluation.descriptor_files import read_descriptor_file
 from landmark_retrieval.evaluation.ranks import NamedDescriptors
 from landmark_retrieval.files import STORE_MANIFEST
-from landmark_retrieval.store.reader import Store
 
 if TYPE_CHECKING:
     from landmark_retrieval.evaluation.descriptor_cache import DescriptorCache
 
 
 def open_distractors(
-    path: Path, benchmark: Benchmark, descriptor_cache: "DescriptorCache | None"
+    path: Path, benchmark: Benchmark, dim: int, cache: "DescriptorCache | None"
 ) -> tuple[Benchmark, NamedDescriptors]:
     """The benchmark with any note, and the descriptors of a folder of photos, a store or a file.
 
@@ -30,36 +28,29 @@ def open_distractors(
     """
     root = path.resolve()
     if path.is_dir() and not (path / STORE_MANIFEST).exists():
-        if descriptor_cache is None:
+        if cache is None:
             raise UserError(f"{path} is not a store. Distractor photos need --model, or a store as --descriptors.")
         if not (names := list_photos(path)):
             raise UserError(f"There are no photos in {path}.")
         _refuse_own(benchmark, path, root, names)
-        rows, found, skipped = descriptor_cache.whole(path, names, PROTOCOLS[benchmark.name].as_stored)
+        rows, found, skipped = cache.whole(path, names, benchmark.protocol.as_stored)
         if skipped:
             benchmark = benchmark.noting(f"Distractors that cannot be read were left out: {some(skipped, 3)}.")
         return benchmark, NamedDescriptors(path, rows, list(found), np.array(list(found.values())), f"{root}/")
-    given = read_descriptor_file(path)
+    given = read_descriptor_file(path).oriented(dim=dim)
     root = given.store.root if given.store else root
     _refuse_own(benchmark, path, root, given.names or ())
-    if given.store and descriptor_cache:
-        _require_model(given.store, descriptor_cache)
-    return benchmark, NamedDescriptors(path, given.rows, given.names or range(len(given.rows)), prefix=f"{root}/")
-
-
-def _require_model(store: Store, descriptor_cache: "DescriptorCache") -> None:
-    from landmark_retrieval.models.model_folder import load
-
-    if load(store.path).fingerprint() != descriptor_cache.fingerprint:
+    if given.store and cache and given.store.fingerprint != cache.fingerprint:
         raise UserError(
-            f"The distractors in {store.path} were described by another model, or with other sizes or whitening. "
-            f"Give their photos instead: --distractors {store.root}"
+            f"The distractors in {path} were described by another model, or with other sizes, turning or whitening. "
+            f"Give their photos instead: --distractors {root}"
         )
+    return benchmark, NamedDescriptors(path, given.rows, given.names or range(len(given.rows)), prefix=f"{root}/")
 
 
 def _refuse_own(benchmark: Benchmark, path: Path, root: Path, names: Sequence[str]) -> None:
     """A positive among the distractors would be counted as wrong."""
-    if benchmark.has_boxes:  # Oxford's and Paris's names are distinctive, so copies show too
+    if benchmark.protocol.famous:  # copies show by their names
         files = {f"{name}.jpg" for name in benchmark.photos()}
         own = [name for name in names if name.rpartition("/")[2] in files]
     else:

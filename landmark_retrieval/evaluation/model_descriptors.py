@@ -1,115 +1,159 @@
-"""A benchmark's descriptors from our model. With `kept`, this is the only part that needs torch."""
+"""`--model`: a benchmark's descriptors from our model. Importing this imports torch."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache as memoised
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from landmark_retrieval.benchmarks.ground_truth import Benchmark
-from landmark_retrieval.benchmarks.locating import stem
-from landmark_retrieval.benchmarks.protocols import PROTOCOLS
-from landmark_retrieval.benchmarks.readers import HOLIDAYS_PHOTO
-from landmark_retrieval.data.csv_files import read_table
+from landmark_retrieval.benchmarks.completeness import on_disk
+from landmark_retrieval.benchmarks.ground_truth import Benchmark, Protocol
+from landmark_retrieval.benchmarks.protocols import open_benchmark
 from landmark_retrieval.data.photos.reading import Photo
 from landmark_retrieval.errors import UserError, some
 from landmark_retrieval.evaluation.descriptor_cache import DescriptorCache
 from landmark_retrieval.evaluation.options import EvaluationOptions
 from landmark_retrieval.evaluation.ranks import NamedDescriptors
+from landmark_retrieval.evaluation.searching import BOXES, WHOLE, Described
+from landmark_retrieval.evaluation.training_overlap import noting_overlap
 from landmark_retrieval.inference.describer import Describer
+from landmark_retrieval.models.model import PREPROCESSING
 from landmark_retrieval.models.model_folder import load
 
-_QUARTERS = {"0": 0, "90": 1, "180": 2, "270": 3, "-90": 3, "-180": 2, "-270": 1}
+
+def describe_all(
+    protocols: Sequence[Protocol], folder: Path, source: Path, options: EvaluationOptions
+) -> Iterator[Described]:
+    """Every benchmark is checked before the first is described, which may take hours."""
+    benchmarks = [
+        on_disk(open_benchmark(protocol, folder, options.photos), options.photos or folder, options.subset)
+        for protocol in protocols
+    ]
+    turns = read_turns(options.turns, benchmarks) if options.turns else {}
+    model = memoised(lambda upright: open_model(source, replace(options, upright=upright)))
+    for benchmark in benchmarks:
+        # The user's list says which photos are sideways. The model must not turn them a second time unasked.
+        upright = False if options.upright is None and benchmark.name in turns else options.upright
+        yield _described(benchmark, model(upright), turns.get(benchmark.name, {}), options)
+
+
+def read_turns(path: Path, benchmarks: Sequence[Benchmark]) -> dict[str, dict[str, int]]:
+    """For each benchmark that has sideways photos, their quarter turns clockwise."""
+    turns = {each.name: read(path, each) for each in benchmarks if (read := each.protocol.read_turns)}
+    if not turns:
+        raise UserError("--turns is for holidays, whose photos are partly sideways. Leave it out.")
+    return turns
 
 
 def open_model(source: Path, options: EvaluationOptions) -> DescriptorCache:
-    """The model in a folder or store, with the preprocessing and whitening that were asked for."""
+    """The model in a folder or store, with the preprocessing, turning and whitening that were asked for."""
     model = load(source)
-    sizes = model.image.sizes if options.sizes is None else tuple(options.sizes)
-    model.image = replace(model.image, sizes=sizes, resize=options.resize or model.image.resize)
+    if options.sizes is not None:
+        # Earlier preprocessing rounds 504 px to 512.
+        model.image, model.preprocessing = replace(model.image, sizes=tuple(options.sizes)), PREPROCESSING
+    model.image = replace(model.image, resize=options.resize or model.image.resize)
     if options.whitening and model.whitening is None:
         raise UserError(f"The model {source} has no whitening. Leave out --whitening.")
+    if options.upright and model.upright is None:
+        raise UserError(f"The model {source} cannot tell sideways photos. Leave out --upright.")
     if options.whitening is False:
         model.whitening = None
+    if options.upright is False:
+        model.upright = None
     return DescriptorCache(Describer(model, options.runtime.preferring("float32")), options.cache)
 
 
-def model_protocol(descriptor_cache: DescriptorCache) -> dict[str, str]:
-    model = descriptor_cache.describer.model
+def _described(
+    benchmark: Benchmark, cache: DescriptorCache, turns: Mapping[str, int], options: EvaluationOptions
+) -> Described:
+    box, as_stored = options.crops(benchmark), benchmark.protocol.as_stored
+    benchmark, queries, database = describe(benchmark, cache, turns, box, options.subset)
+    photos = frame(as_stored) + (f", {len(turns):,} turned" if turns else "")
+    if cache.describer.model.upright is not None:
+        root, names = _below_root(benchmark)
+        turned = {names[name] for name in cache.whole_turns(root, list(names), as_stored)} - turns.keys()
+        turned.update(cache.view_turns(_turned_photos(benchmark, turns)))
+        wholes = set(benchmark.database) if box else benchmark.photos()
+        photos += turned_by_model(f"{len(turned & wholes):,}", benchmark, cache, box)
+    choices = {"model": str(options.model), "queries": BOXES if box else WHOLE, "photos": photos}
+    benchmark = noting_overlap(benchmark, cache.describer.model.history)
+    return Described(benchmark, queries, database, choices | model_choices(cache), cache, turns)
+
+
+def frame(as_stored: bool) -> str:
+    """How photos were read, in words."""
+    return "as stored" if as_stored else "as a viewer shows them"
+
+
+def turned_by_model(count: str, benchmark: Benchmark, cache: DescriptorCache, box: bool) -> str:
+    """What follows `frame` where the model turns the photos that it finds sideways."""
+    queries = f" (and {len(cache.view_turns(_boxes(benchmark))):,} of the cropped queries)" if box else ""
+    return f", then {count} turned upright by the model{queries}"
+
+
+def model_choices(cache: DescriptorCache) -> dict[str, str]:
+    model = cache.describer.model
+    # A transformer takes whole patches, and a head needs a few positions to pool.
+    true_sizes = [len(view) for view in model.read(np.zeros((64, 64, 3), np.uint8)).pixels]
+    asked, ran = (" + ".join(map(str, sizes)) + " px" for sizes in (model.image.sizes, true_sizes))
     return {
-        "sizes": " + ".join(map(str, model.image.sizes)) + " px",
+        "sizes": asked,
+        **({} if ran == asked else {"rounded to": ran}),
         "resize": model.image.resize,
         "whitening": "none" if model.whitening is None else f"to {model.dim:,} values",
-        "precision": descriptor_cache.describer.precision,
+        "precision": cache.describer.precision,
     }
 
 
-def noting_overlap(benchmark: Benchmark, descriptor_cache: DescriptorCache) -> Benchmark:
-    """Say so if the model may have been trained on the landmarks that it is tested on."""
-    training = descriptor_cache.describer.model.history.get("train")
-    if training is None or training.get("overlap_removed") or not benchmark.has_boxes:
-        return benchmark
-    return benchmark.noting(
-        "Overlap with Oxford and Paris was not removed from this model's training data. "
-        "If that shows these landmarks, the score is too high."
-    )
-
-
-def read_turns(path: Path, benchmarks: Sequence[Benchmark]) -> dict[str, int]:
-    """Quarter turns clockwise of Holidays photos, from a CSV file of photo and degrees."""
-    if (holidays := next((each for each in benchmarks if each.name == "holidays"), None)) is None:
-        raise UserError("--turns is for holidays, whose photos are partly sideways. Leave it out.")
-    turns: dict[str, int] = {}
-    for line, (name, degrees) in read_table(path, [("photo", "name", "file", "image"), "degrees"]):
-        where, photo = f"{path}, line {line}", stem(name)
-        if (quarters := _QUARTERS.get(degrees.removesuffix(".0"))) is None:
-            raise UserError(f"{where}: degrees must be 0, 90, 180 or 270, clockwise, not {degrees!r}.")
-        if photo not in holidays.files and not (holidays.before and HOLIDAYS_PHOTO.fullmatch(photo)):
-            raise UserError(f"{where}: {name!r} is not a photo of holidays.")
-        if turns.setdefault(photo, quarters) != quarters:
-            raise UserError(f"{where}: {name!r} has another turn above. Keep one.")
-    if not turns:
-        raise UserError(f"{path} lists no photos.")
-    return {photo: quarters for photo, quarters in turns.items() if quarters}
-
-
 def describe(
-    benchmark: Benchmark, descriptor_cache: DescriptorCache, turns: Mapping[str, int], box: bool, subset: bool
+    benchmark: Benchmark, cache: DescriptorCache, turns: Mapping[str, int], box: bool, subset: bool
 ) -> tuple[Benchmark, NamedDescriptors, NamedDescriptors]:
     """The benchmark without any photos that cannot be read, its queries' descriptors, and its database's."""
-    as_stored = PROTOCOLS[benchmark.name].as_stored
-    paths = {os.path.normpath(path): name for name, path in benchmark.files.items()}
-    root = os.path.commonpath({path.rpartition(os.sep)[0] for path in paths})
-    names = {path[len(root) :].replace(os.sep, "/").lstrip("/"): name for path, name in paths.items()}
-    rows, found, unreadable = descriptor_cache.whole(Path(root), list(names), as_stored)
+    root, names = _below_root(benchmark)
+    rows, found, unreadable = cache.whole(root, list(names), benchmark.protocol.as_stored)
     row = {names[name]: index for name, index in found.items()}
-    skipped = {names[name]: reason for name, reason in unreadable.items()}
-    views = {name: Photo(benchmark.files[name], None, as_stored, turns[name]) for name in turns if name in row}
-    turned, _ = descriptor_cache.views(views)
+    benchmark = _without(benchmark, {names[name]: reason for name, reason in unreadable.items()}, subset)
+    turned, _ = cache.views(_turned_photos(benchmark, turns))
     descriptors: Any = np.array(rows) if turned else rows
     for name, descriptor in turned.items():
         descriptors[row[name]] = descriptor
-    benchmark = without(benchmark, skipped, subset)
 
     def part(names: list[str]) -> NamedDescriptors:
         return NamedDescriptors("The model", descriptors, names, np.array([row[name] for name in names]))
 
-    queries = describe_boxes(benchmark, descriptor_cache) if box else part([query.photo for query in benchmark.queries])
+    queries = describe_boxes(benchmark, cache) if box else part([query.photo for query in benchmark.queries])
     return benchmark, queries, part(benchmark.database)
 
 
-def describe_boxes(benchmark: Benchmark, descriptor_cache: DescriptorCache) -> NamedDescriptors:
-    """The queries' descriptors, each cropped to its box in the photo's frame as stored."""
-    boxes = {query.name: Photo(benchmark.files[query.photo], query.box, True) for query in benchmark.queries}
-    rows, skipped = descriptor_cache.views(boxes)
+def describe_boxes(benchmark: Benchmark, cache: DescriptorCache) -> NamedDescriptors:
+    """The queries' descriptors, each cropped to its box."""
+    rows, skipped = cache.views(boxes := _boxes(benchmark))
     if skipped:
-        raise UserError(f"Cannot read these queries: {_reasons(skipped)}. They must be the published photos.")
+        raise UserError(f"Cannot read these queries: {_reasons(skipped)}. Use the photos that the boxes were drawn on.")
     return NamedDescriptors("The model", np.stack([rows[name] for name in boxes]), list(boxes))
 
 
-def without(benchmark: Benchmark, unreadable: Mapping[str, str], subset: bool) -> Benchmark:
+def _boxes(benchmark: Benchmark) -> dict[str, Photo]:
+    as_stored = benchmark.protocol.as_stored
+    return {query.name: Photo(benchmark.files[query.photo], query.box, as_stored) for query in benchmark.queries}
+
+
+def _turned_photos(benchmark: Benchmark, turns: Mapping[str, int]) -> dict[str, Photo]:
+    as_stored, names = benchmark.protocol.as_stored, sorted(benchmark.photos().intersection(turns)) if turns else []
+    return {name: Photo(benchmark.files[name], None, as_stored, turns[name]) for name in names}
+
+
+def _below_root(benchmark: Benchmark) -> tuple[Path, dict[str, str]]:
+    """The folder that holds all its files, and from each file's path below that to its photo."""
+    paths = {os.path.normpath(path): name for name, path in benchmark.files.items()}
+    root = os.path.commonpath({path.rpartition(os.sep)[0] for path in paths})
+    return Path(root), {path[len(root) :].replace(os.sep, "/").lstrip("/"): name for path, name in paths.items()}
+
+
+def _without(benchmark: Benchmark, unreadable: Mapping[str, str], subset: bool) -> Benchmark:
     if not unreadable:
         return benchmark
     if not subset:

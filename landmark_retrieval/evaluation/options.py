@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from landmark_retrieval.config import Rerank, Runtime
+from landmark_retrieval.benchmarks.ground_truth import Benchmark
+from landmark_retrieval.config import RerankConfig, Runtime
 from landmark_retrieval.errors import UserError
 
 _APPLIES_TO = {
     "sizes": ("model",),
     "resize": ("model",),
     "whitening": ("model",),
+    "upright": ("model",),
     "turns": ("model",),
     "query_descriptors": ("descriptors",),
     "box": ("model", "descriptors"),
@@ -37,7 +39,8 @@ class EvaluationOptions:
     sizes: Sequence[int] | None = None
     resize: Literal["square", "aspect"] | None = None
     whitening: bool | None = None
-    rerank: Rerank | None = None
+    upright: bool | None = None
+    rerank: RerankConfig | None = None
     runtime: Runtime = Runtime()
 
     def __post_init__(self) -> None:
@@ -47,3 +50,7 @@ class EvaluationOptions:
         for option, applies_to in _APPLIES_TO.items():
             if getattr(self, option) is not None and sources[0] not in applies_to:
                 raise UserError(f"--{option} has no effect with --{sources[0]}. Leave it out.")
+
+    def crops(self, benchmark: Benchmark) -> bool:
+        """Whether its queries are cropped to their boxes."""
+        return benchmark.has_boxes and self.box is not False

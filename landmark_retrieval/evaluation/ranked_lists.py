@@ -1,15 +1,19 @@
-"""Another tool's rankings: a folder of `<query>.txt`, a Holidays result file, or a GLDv2 submission."""
+"""`--rankings`: another tool's, as a folder of `<query>.txt`, a Holidays result file, or a GLDv2 submission."""
 
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice, pairwise
 from pathlib import Path
 
-from landmark_retrieval.benchmarks import protocols
-from landmark_retrieval.benchmarks.ground_truth import Benchmark, Query, Ranking
+from landmark_retrieval.benchmarks import completeness
+from landmark_retrieval.benchmarks.ground_truth import Benchmark, Protocol, Query, Ranking
+from landmark_retrieval.benchmarks.protocols import open_benchmark
 from landmark_retrieval.data.csv_files import read_table
 from landmark_retrieval.errors import UserError, some
+from landmark_retrieval.evaluation.options import EvaluationOptions
+from landmark_retrieval.evaluation.scorer import SHOWN, Run
 from landmark_retrieval.files import read_lines
 
 Lists = dict[str, dict[str, int]]
@@ -17,8 +21,21 @@ Lists = dict[str, dict[str, int]]
 _Row = tuple[str, list[str], Iterable[int]]
 
 
+def run(protocol: Protocol, folder: Path, path: Path, options: EvaluationOptions) -> Run:
+    lists = read_lists(path, protocol.key)
+    benchmark = open_benchmark(protocol, folder, options.photos, set().union(*lists.values()))
+    lists = _by_query(benchmark, lists, path)
+    benchmark = _fitted(benchmark, lists, path, options.subset)
+    ranked = set().union(*(lists[query.name] for query in benchmark.queries))
+    rankings = (_ranking(query, lists[query.name]) for query in benchmark.queries)
+    return Run(benchmark, rankings, {"rankings": str(path)}, ranked=len(ranked))
+
+
 def read_lists(path: Path, key: Callable[[str], str]) -> Lists:
-    """Read rankings in any of the three forms. `key` gives a photo's name in the benchmark."""
+    """Read rankings in any of the three forms, under the names that they have there.
+
+    `key` gives a photo's name in the benchmark.
+    """
     if not path.exists():
         raise UserError(f"There are no rankings at {path}.")
     read = _folder if path.is_dir() else _submission if path.suffix.lower() == ".csv" else _result_file
@@ -26,9 +43,9 @@ def read_lists(path: Path, key: Callable[[str], str]) -> Lists:
     names: dict[str, str] = {}  # one string a photo, however many lists it is in
     for query, given, places in read(path):
         photos = [names.get(name) or names.setdefault(name, key(name)) for name in given]
-        if key(query) in lists:
+        if query in lists:
             raise UserError(f"{path} ranks the query {query!r} twice. Keep one.")
-        lists[key(query)] = ranked = dict(zip(photos, places, strict=True))
+        lists[query] = ranked = dict(zip(photos, places, strict=True))
         if len(ranked) < len(photos):
             repeated = (repr(name) for name, count in Counter(photos).items() if count > 1)
             raise UserError(f"{path}: the ranking of {query!r} has repeated names: {some(repeated)}.")
@@ -64,9 +81,41 @@ def _result_file(path: Path) -> Iterator[_Row]:
         raise UserError(f"{path} has no rank 0. Ranks count from 0: renumber them.")
 
 
-def fitted(benchmark: Benchmark, lists: Lists, path: Path, subset: bool) -> Benchmark:
+def _by_query(benchmark: Benchmark, lists: Lists, path: Path) -> Lists:
+    """The lists under their queries' names. A list may bear its query's name or photo, alone or within more text."""
+    shared = Counter(query.photo for query in benchmark.queries)
+    known = {query.photo: query.name for query in benchmark.queries if shared[query.photo] == 1}
+    known |= {query.name: query.name for query in benchmark.queries}
+    key = benchmark.protocol.key
+    # Where any list has a query's exact name, the other files are something else, such as the labels.
+    matches = [(title, known[key(title)]) for title in lists if key(title) in known]
+    if not matches:
+        lengths = sorted(set(map(len, known)), reverse=True)
+        matches = [(title, query) for title in lists if (query := _query_within(title, known, lengths, path))]
+    titles: dict[str, str] = {}
+    for title, query in matches:
+        if titles.setdefault(query, title) != title:
+            raise UserError(f"{path} ranks the query {query!r} twice, as {titles[query]!r} and {title!r}. Keep one.")
+    return {query: lists[title] for query, title in titles.items()}
+
+
+def _query_within(title: str, known: Mapping[str, str], lengths: list[int], path: Path) -> str | None:
+    """The query that `title` holds, as `top_keble_1_run2` holds `keble_1`. `keble_12` does not."""
+    edges = {0, *(match.end() for match in re.finditer(r"[0-9]+|[^\W0-9_]+|.", title, re.DOTALL))}
+    spans: list[tuple[int, int]] = []
+    for length in lengths:
+        for start in edges:
+            end = start + length
+            if end in edges and title[start:end] in known and not any(a <= start and end <= b for a, b in spans):
+                spans.append((start, end))
+    if len(found := sorted({known[title[start:end]] for start, end in spans})) > 1:
+        raise UserError(f"{path}: {title!r} could be the ranking of any of {some(found)}. Name it after its query.")
+    return found[0] if found else None
+
+
+def _fitted(benchmark: Benchmark, lists: Lists, path: Path, subset: bool) -> Benchmark:
     """Check the lists against the benchmark, and cut its database to what they show was searched."""
-    protocol = protocols.PROTOCOLS[benchmark.name]
+    protocol = benchmark.protocol
     queries = [query for query in benchmark.queries if query.name in lists]
     if not queries:
         wanted = some((query.name for query in benchmark.queries), 3) or "100000"
@@ -80,7 +129,7 @@ def fitted(benchmark: Benchmark, lists: Lists, path: Path, subset: bool) -> Benc
                 f"{benchmark.name}: {some(unknown)}."
             )
         ranked.update(lists[query.name])
-    protocols.refuse_strays(benchmark, path)
+    completeness.refuse_strays(benchmark, path)
     if not ranked:
         raise UserError(f"The rankings in {path} are all empty.")
     if empty := [query.name for query in queries if not lists[query.name]]:
@@ -98,18 +147,22 @@ def fitted(benchmark: Benchmark, lists: Lists, path: Path, subset: bool) -> Benc
                 "Leave out --subset, or name the folder of those photos with --photos."
             )
         return benchmark.keeping(ranked if is_exhaustive else benchmark.files, lists)
-    if protocol.whole and (benchmark.listed or not benchmark.labels_known) and not protocols.has_all_photos(benchmark):
+    if (
+        protocol.whole
+        and (benchmark.listed or not benchmark.labels_known)
+        and not completeness.has_all_photos(benchmark)
+    ):
         raise UserError(
             f"{benchmark.name} needs {protocol.list_file} in its folder, listing all {protocol.whole.photos:,} photos."
         )
-    protocols.require_queries(benchmark, lists, path)
+    completeness.require_queries(benchmark, lists, path)
     if is_exhaustive:
         return replace(benchmark, database=sorted(ranked), before=benchmark.before or benchmark.size)
     return replace(benchmark, searched_all=True)
 
 
-def ranking(query: Query, places: dict[str, int], depth: int) -> Ranking:
+def _ranking(query: Query, places: dict[str, int]) -> Ranking:
     """A query's list, without its own photo where the protocol takes that out."""
     if query.left_out and (own := places.get(query.photo)) is not None:
         places = {name: place - (place > own) for name, place in places.items() if place != own}
-    return Ranking(places, list(islice(places, depth)))
+    return Ranking(places, list(islice(places, SHOWN)))

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from landmark_retrieval.benchmarks import metrics
+from landmark_retrieval.benchmarks.completeness import has_all_photos
 from landmark_retrieval.benchmarks.ground_truth import Benchmark, Ranking, Truth, digest
-from landmark_retrieval.benchmarks.protocols import PROTOCOLS, PUBLISHED, has_all_photos
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.evaluation import statistics
 from landmark_retrieval.evaluation.results import QueryScore, Result, Score
@@ -26,7 +26,7 @@ class Run:
     """A ranking for each of the benchmark's queries, in order, and how they were made.
 
     Attributes:
-        protocol: The choices made, in words.
+        choices: How they were made, in words.
         whole_queries: Whether query boxes were passed over.
         distractors: Their names, or their numbers if they have none.
         ranked: How many distinct photos another tool's lists name.
@@ -35,7 +35,7 @@ class Run:
 
     benchmark: Benchmark
     rankings: Iterable[Ranking]
-    protocol: dict[str, str]
+    choices: dict[str, str]
     whole_queries: bool = False
     distractors: Sequence[str | int] = ()
     ranked: int | None = None
@@ -45,7 +45,7 @@ class Run:
         """A photo in a ranking, as the protocol shows it. A distractor's name is its path."""
         from landmark_retrieval.data.photos.reading import Photo
 
-        as_stored = PROTOCOLS[self.benchmark.name].as_stored
+        as_stored = self.benchmark.protocol.as_stored
         return Photo(self.benchmark.files.get(name, name), box, as_stored, self.turns.get(name, 0))
 
 
@@ -66,7 +66,7 @@ def positive_ranks(places: Mapping[str, int], truth: Truth) -> np.ndarray:
 
 
 def score(run: Run) -> Scored:
-    benchmark, protocol = run.benchmark, PROTOCOLS[run.benchmark.name]
+    benchmark, protocol = run.benchmark, run.benchmark.protocol
     per_query, tops = [], []
     extras: dict[str, list[list[float]]] = defaultdict(list)
     precisions: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(RECALLS)))
@@ -98,7 +98,7 @@ def _mean(scores: list[QueryScore], extras: dict[str, float]) -> Score:
 
 
 def _result(run: Run, settings: dict[str, Score], per_query: list[QueryScore]) -> Result:
-    benchmark, protocol = run.benchmark, PROTOCOLS[run.benchmark.name]
+    benchmark, protocol = run.benchmark, run.benchmark.protocol
     whole, truth, notes = protocol.whole, benchmark.truth_digest(), list(benchmark.notes)
     all_queries, all_photos = whole[:2] if whole else benchmark.before or benchmark.size
     searched_all = (whole is not None and benchmark.searched_all) or has_all_photos(benchmark)
@@ -122,9 +122,9 @@ def _result(run: Run, settings: dict[str, Score], per_query: list[QueryScore]) -
         all_photos=all_photos,
         distractors=len(run.distractors),
         ranked=run.ranked,
-        protocol=run.protocol,
+        protocol=run.choices,
         settings=settings,
-        published=PUBLISHED.get(benchmark.name, {}) if is_full else {},
+        published=dict(protocol.published) if is_full else {},
         notes=notes,
         fingerprints={
             "queries": truth,

@@ -2,18 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from matplotlib.figure import Figure
-from PIL import Image
 
 from landmark_retrieval import progress
 from landmark_retrieval.benchmarks.ground_truth import Query, Truth
-from landmark_retrieval.data.photos.reading import Photo
+from landmark_retrieval.config import ImageConfig
+from landmark_retrieval.data.photos.reading import BadPhoto, Photo, read_views
 from landmark_retrieval.evaluation import results
 from landmark_retrieval.evaluation.results import QueryScore
 from landmark_retrieval.evaluation.scorer import RECALLS, Run, Scored
@@ -79,13 +78,15 @@ def _box(query: Query, run: Run) -> dict[str, float] | None:
     """The box within a square of side 100, in which its photo is centred."""
     if query.box is None or run.whole_queries or query.photo not in run.benchmark.files:
         return None
-    with suppress(OSError), Image.open(run.benchmark.files[query.photo]) as image:
-        x1, y1, x2, y2 = query.box
-        side = max(image.size)
-        left, top = (side - image.width) / 2 + x1, (side - image.height) / 2 + y1
-        values = {"x": left, "y": top, "width": x2 - x1, "height": y2 - y1}
-        return {name: round(100 * value / side, 2) for name, value in values.items()}
-    return None
+    try:
+        views = read_views(run.photo(query.photo), ImageConfig((100,), "aspect"))
+    except BadPhoto:
+        return None
+    # The box is in the frame that the picture has, which EXIF may have turned.
+    (height, width), scale = views.pixels[0].shape[:2], 100 / max(views.size)
+    x1, y1, x2, y2 = (scale * value for value in query.box)
+    values = {"x": (100 - width) / 2 + x1, "y": (100 - height) / 2 + y1, "width": x2 - x1, "height": y2 - y1}
+    return {name: round(value, 2) for name, value in values.items()}
 
 
 def _landmarks(scores: list[QueryScore]) -> list[tuple[float, str, int]]:

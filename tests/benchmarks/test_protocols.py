@@ -1,12 +1,15 @@
 """Every protocol against literal loops, with the ground truth read here a second time."""
 
 import pickle
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
 import pytest
 
 from landmark_retrieval import evaluate
+from landmark_retrieval.benchmarks import protocols
+from landmark_retrieval.benchmarks.ground_truth import PublishedCounts
 from landmark_retrieval.evaluation import ranks
 
 KINDS = "random", "perfect", "reversed", "truncated", "tied"
@@ -126,9 +129,7 @@ def test_published_benchmarks_score_as_literal_loops_do(name, folder, kind, shar
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_gldv2_scores_the_first_hundred_by_usage(kind, tmp_path, monkeypatch):
-    from landmark_retrieval.benchmarks import protocols
-
-    small = protocols.replace(protocols.PROTOCOLS["gldv2"], whole=protocols.PublishedCounts(6, 400))
+    small = replace(protocols.PROTOCOLS["gldv2"], whole=PublishedCounts(6, 400))
     monkeypatch.setitem(protocols.PROTOCOLS, "gldv2", small)
     monkeypatch.setattr(ranks, "_SCORES_AT_ONCE", 4 * 400)  # two passes, as the real size takes several
     photos = [f"{number:012}e{number % 7:03}" for number in range(400)]  # ids that look like numbers

@@ -6,12 +6,14 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
-from landmark_retrieval import Photo, UserError, cli, evaluate, export, extract, load, save
+from landmark_retrieval import Photo, UserError, cli, evaluate, export, extract, init, load, recipe, save
 from landmark_retrieval.config import ImageConfig, Runtime
-from landmark_retrieval.evaluation import evaluator
+from landmark_retrieval.evaluation import searching
 from landmark_retrieval.inference.describer import Describer
+from landmark_retrieval.models.orientation import Upright
 from landmark_retrieval.models.whitening import Whitening
 
 
@@ -147,9 +149,70 @@ def test_turning_a_sideways_photo_restores_its_match(holidays, tiny_model, tmp_p
         evaluate("holidays", holidays, model=tiny_model, subset=True, turns=turns)
 
 
-def test_several_benchmarks_in_one_command_and_the_overlap_note(oxford, holidays, tiny_model, tmp_path, capsys):
-    import torch
+@pytest.fixture(scope="module")
+def turning_model(tmp_path_factory, photo_classes, tiny_config):
+    """A transformer that finds every photo sideways."""
+    config = recipe(tiny_config, {"model.backbone": "test_vit", "image.sizes": [32], "model.pools": [1]})
+    model = load(init(photo_classes, out=tmp_path_factory.mktemp("start"), config=config).model)
+    model.upright = Upright(torch.zeros(3, 3 * 64), torch.tensor([0.0, 9.0, 0.0]))
+    save(model, folder := tmp_path_factory.mktemp("turning"))
+    return folder
 
+
+def test_the_result_says_what_the_model_turned_unless_that_is_off(oxford, turning_model, tiny_model, tmp_path):
+    def photos(**options):
+        return evaluate("oxford5k", oxford, subset=True, **options).results[0].protocol["photos"]
+
+    turned = ", then 5 turned upright by the model (and 1 of the cropped queries)"
+    assert photos(model=turning_model) == f"as stored{turned}"
+    assert photos(model=turning_model, upright=False) == "as stored"
+    extract(oxford, out=tmp_path / "store", model=turning_model)
+    assert photos(descriptors=tmp_path / "store") == f"as a viewer shows them{turned}"
+    with pytest.raises(UserError, match="Leave out --upright"):
+        photos(model=tiny_model, upright=True)
+
+
+def test_a_list_of_turns_is_all_the_turning_unless_both_are_asked_for(holidays, turning_model, tmp_path):
+    Image.open(holidays / "jpg/100000.jpg").rotate(90, expand=True).save(holidays / "jpg/100001.jpg", quality=95)
+    (turns := tmp_path / "turns.csv").write_text("photo,degrees\n100001.jpg,90\n")
+    (model := load(turning_model)).upright = None
+    save(model, tmp_path / "plain")
+    listed, plain, both = (
+        evaluate("holidays", holidays, subset=True, turns=turns, **options).results[0]
+        for options in [
+            {"model": turning_model},
+            {"model": tmp_path / "plain"},
+            {"model": turning_model, "upright": True},
+        ]
+    )
+    assert (listed.per_query, listed.protocol["photos"]) == (plain.per_query, "as stored, 1 turned")
+    assert both.protocol["photos"] == "as stored, 1 turned, then 6 turned upright by the model"
+
+
+def test_sizes_run_exactly_with_an_older_model_or_are_shown_as_they_ran(holidays, tiny_model, turning_model, tmp_path):
+    (model := load(tiny_model)).preprocessing = 1
+    save(model, tmp_path / "old")
+    results = [
+        evaluate("holidays", holidays, model=each, subset=True, sizes=[56])
+        for each in (tmp_path / "old", turning_model)
+    ]
+    assert [each.results[0].protocol.get("rounded to") for each in results] == [None, "64 px"]
+
+
+@pytest.mark.parametrize("option", ["descriptors", "distractors"])
+def test_a_damaged_store_is_refused(option, holidays, photo_classes, tiny_model, tmp_path):
+    for name, photos in {"descriptors": holidays, "distractors": photo_classes / "class_5"}.items():
+        extract(photos, out=tmp_path / name, model=tiny_model)
+    (shard,) = (tmp_path / option).glob("data/*.f32")
+    rows = np.fromfile(shard, np.float32)
+    rows[5] *= -1
+    rows.tofile(shard)
+    stores = {name: tmp_path / name for name in ("descriptors", "distractors")}
+    with pytest.raises(UserError, match=f"{option}.* damaged"):
+        evaluate("holidays", holidays, subset=True, **stores)
+
+
+def test_several_benchmarks_in_one_command_and_the_overlap_note(oxford, holidays, tiny_model, tmp_path, capsys):
     model = load(tiny_model)
     model.history["train"] = {"overlap_removed": False}
     model.whitening = Whitening(torch.zeros(model.head.dim), torch.ones(1, model.head.dim))
@@ -184,12 +247,12 @@ def test_a_store_and_distractors_score_as_the_model_does(oxford, tiny_model, tmp
 def test_the_reranker_sees_junk_but_not_a_query_that_is_left_out(oxford, holidays, tiny_model, monkeypatch):
     shortlists = []
 
-    class Reverser(evaluator.Reranker):
+    class Reverser(searching.Reranker):
         def __call__(self, query, candidates, query_photo=None, photos=()):
             shortlists.append([photo.source[-10:-4] for photo in photos])
             return np.arange(len(candidates))[::-1], None
 
-    monkeypatch.setattr(evaluator, "Reranker", Reverser)
+    monkeypatch.setattr(searching, "Reranker", Reverser)
     assert evaluate("oxford5k", oxford, model=tiny_model, subset=True, rerank="local").map == pytest.approx(100 / 6)
     evaluate("holidays", holidays, model=tiny_model, subset=True, rerank="local")
     assert len(shortlists[0]) == 5
