@@ -16,7 +16,8 @@ class Evidence(NamedTuple):
     """What holds under one order.
 
     Attributes:
-        finds_own_photos: Most queries have their own photo in their nearest twentieth. This uses no labels.
+        finds_own_photos: Most queries have their own photo in their nearest twentieth, and not by a tie with most
+            of the rest. This uses no labels.
         has_matches: Most queries have a photo nearer than random descriptors ever give. Nor does this.
         is_chance, is_good: How the positives stand, on average, among all the photos.
     """
@@ -44,7 +45,8 @@ def weigh(
         if not len(others) or others[0] == others[-1]:
             continue
         if queries is not database and query.photo in photo_rows:
-            own.append(np.mean(others > row[photo_rows[query.photo]]) < 0.05)
+            similarity = row[photo_rows[query.photo]]
+            own.append(np.mean(others > similarity) < 0.05 and np.mean(others < similarity) >= 0.5)
         matches.append(_stands_out(others))
         positives = set().union(*(truth.positives for truth in query.truth.values())) - {query.photo}
         if rows := [photo_rows[name] for name in positives if name in photo_rows]:

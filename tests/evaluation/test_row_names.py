@@ -99,6 +99,12 @@ def test_the_order_is_not_the_one_that_scores_better(oxford):
     assert (result.protocol["order"], result.map < 50) == ("sorted names", True)
 
 
+def test_a_tie_with_most_photos_does_not_show_an_order(oxford):
+    photos = np.tile(np.eye(7)[6], (60, 1))
+    photos[::10] = np.eye(6, 7)
+    assert score(oxford, write_mat(oxford, photos, photos[::10])).protocol["order"] == "sorted names"
+
+
 def test_an_order_that_nothing_shows_is_refused_until_the_rows_are_named(oxford):
     np.save(oxford / "rows.npy", perfect()[0][SHUFFLED])
     with pytest.raises(UserError, match=r"sorted names or of gnd_oxford5k\.pkl.*rows\.txt"):
