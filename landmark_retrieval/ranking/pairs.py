@@ -38,7 +38,7 @@ def pairs_between(
     `same` is from `same_files`.
     """
     allowed = np.ones(len(database), bool)
-    allowed[[row for rows in same.values() for row in rows]] = False
+    allowed[list(set().union(*same.values()))] = False
     if not allowed.any():
         yield from _nearest_others(queries, database, same, top, exact, device)
         return
@@ -61,9 +61,8 @@ def _nearest_others(
     k = min(top + max(map(len, same.values())), len(database))
     for query, rows in enumerate(rows for batch in _batches(queries, k) for rows in search(batch, k)[1]):
         # By row, not by rank: a copy may come before the photo itself.
-        for own in same.get(query, ()):
-            rows = rows[rows != own]
-        yield rows[:top]
+        own = list(same.get(query, ()))
+        yield rows[rows != own[0] if len(own) == 1 else np.isin(rows, own, invert=True)][:top]
 
 
 def _batches(queries: Store, k: int) -> Iterator[np.ndarray]:

@@ -47,11 +47,13 @@ def same_files(queries: Store, database: Store, naming: Naming) -> dict[int, set
     repeated = np.intersect1d(contents[counts > 1], asked)
     rows: dict[Hashable, set[int]] = defaultdict(set)
     for row, inode, mark in _identities(database, np.isin(held, repeated)):
-        rows[inode or ("gone", mark)].add(row)
-        rows[mark].add(row)
+        for key in (inode, ("here", mark)) if inode else [("gone", mark)]:
+            rows[key].add(row)
     for query, inode, mark in _identities(queries, np.isin(asked, repeated)):
-        if found := (rows[inode] | rows["gone", mark] if inode else rows[mark]):
-            same.setdefault(query, set()).update(found)
+        for key in (inode, ("gone", mark)) if inode else [("here", mark)]:
+            if found := rows.get(key):
+                # Links share one set, or thousands of them would take memory in the square of their number.
+                same[query] = found if (known := same.get(query, set())) <= found else found | known
     return same
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from h5py import h5d, h5p, h5s, h5t
 
 from landmark_retrieval.store.export_formats import append_signature, require_names
 from landmark_retrieval.store.reader import Store
@@ -28,12 +29,17 @@ def write_hloc(path: Path, store: Store) -> None:
 
 def _fill(file: "_UnfailingFile", store: Store) -> None:
     descriptors = (descriptor for block in store.blocks() for descriptor in block)
+    timeless = h5p.create(h5p.DATASET_CREATE)
+    timeless.set_obj_track_times(False)  # so that one store always gives the same file
     with h5py.File(file, "w", libver=("v108", "v108")) as photos:
         for name, descriptor, size in zip(store.names, descriptors, store.sizes, strict=True):
             if file.error is not None:
                 return
             group = photos.create_group(name)
-            group["global_descriptor"], group["image_size"] = descriptor, size.astype(np.int64)
+            # h5py's low-level calls: for arrays this small, `group[key] = values` takes much longer.
+            for key, values in (b"global_descriptor", descriptor), (b"image_size", size.astype(np.int64)):
+                kind, shape = h5t.py_create(values.dtype), h5s.create_simple(values.shape)
+                h5d.create(group.id, key, kind, shape, timeless).write(h5s.ALL, h5s.ALL, values)
 
 
 class _UnfailingFile(io.FileIO):

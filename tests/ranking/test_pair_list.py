@@ -112,6 +112,14 @@ def test_queries_are_recognised_in_a_database_made_before_the_photos_moved(photo
     assert paired(database, store("new/query", root)) == (tmp_path / "new", expected)
 
 
+def test_copies_stay_other_photos_once_the_files_are_gone(photos, store, tmp_path):
+    photos({"images/a.jpg": 0, "images/c.jpg": 1})
+    shutil.copy2(tmp_path / "images/a.jpg", tmp_path / "images/b.jpg")
+    database = store("images")
+    shutil.rmtree(tmp_path / "images")
+    assert paired(database)[1][0] == "a.jpg b.jpg"
+
+
 def test_names_that_already_resolve_through_a_linked_folder_are_kept(photos, store, tmp_path):
     photos({"disk/db/a.jpg": 0, "disk/db/b.jpg": 1, "work/query/q.jpg": 1})
     (tmp_path / "work/db").symlink_to(tmp_path / "disk/db")
