@@ -44,7 +44,7 @@ class Gpu:
 
     def _upload(self, array: np.ndarray) -> Tensor:
         # A store's rows are read-only, which a tensor cannot be.
-        return upload([torch.from_numpy(np.require(array, np.float32, "CW"))], self.device)[0]
+        return upload([torch.from_numpy(np.require(array, np.float32, ["C", "W"]))], self.device)[0]
 
     def _products(self, queries: Tensor, rows: Tensor) -> Tensor:
         with true_float32(), torch.autocast(self.device.type, enabled=False):

@@ -105,7 +105,7 @@ def _check_version_1(store: Store) -> None:
     import faiss
 
     lists = read_lists(store)
-    inverted = faiss.extract_index_ivf(lists)
+    inverted: Any = faiss.extract_index_ivf(lists)
     if (lists.ntotal, lists.d, inverted.quantizer.ntotal) != (len(store), store.manifest.dim, inverted.nlist):
         raise ValueError("it does not fit the store")
     sizes = {number: inverted.invlists.list_size(number) for number in range(inverted.nlist)}

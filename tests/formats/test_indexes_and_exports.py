@@ -1,0 +1,30 @@
+"""One store of 130 generated descriptors with an index of each format, and signed exports of it. Never change them."""
+
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from landmark_retrieval import export, open_store
+from landmark_retrieval.ranking.compressed_index import read_index
+
+
+@pytest.fixture
+def examples(tmp_path):
+    with tarfile.open(Path(__file__).with_name("indexes_and_exports.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_photo_finds_itself_through_an_index_of_each_format(examples, version):
+    store = open_store(examples / f"index_v{version}")
+    assert read_index(store).search(store.descriptors[:], 1)[1].ravel().tolist() == list(range(130))
+
+
+def test_exports_with_the_first_kind_of_signature_are_replaced(examples):
+    export(examples / "index_v1", format="pairs", top=129, out=examples / "signed/pairs.txt")
+    export(examples / "index_v1", format="npy", out=examples / "signed/d.npy")
+    assert len((examples / "signed/pairs.txt").read_text().splitlines()) == 130 * 129 // 2
+    assert np.load(examples / "signed/d.npy").shape == (130, 8)
