@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import socket
 import sys
 
 import numpy as np
@@ -55,14 +56,30 @@ def write_classes(folder, classes=10, each=3):
     return folder
 
 
-def launch(data, out, config):
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def launch(data, out, config, environment=None):
     """Start `train` on one CPU thread, and return its process."""
-    process = _CONTEXT.Process(target=_train_quietly, args=(data, out, config))
+    process = _CONTEXT.Process(target=_train_quietly, args=(data, out, config, environment or {}))
     process.start()
     return process
 
 
-def _train_quietly(data, out, config):
+def run_job(data, out, config, processes):
+    """`train` in several processes that are set up as by torchrun. Returns their exit statuses."""
+    job = {"WORLD_SIZE": str(processes), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    job["TORCHELASTIC_RUN_ID"] = "job"
+    started = [launch(data, out, config, job | {"RANK": str(rank)}) for rank in range(processes)]
+    for process in started:
+        process.join()
+    return [process.exitcode for process in started]
+
+
+def _train_quietly(data, out, config, environment):
+    os.environ |= environment
     torch.set_num_threads(1)
     with open(os.devnull, "w") as sys.stderr:  # noqa: PTH123
         try:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Container
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,8 @@ from rich.text import Text
 from landmark_retrieval import distributed
 from landmark_retrieval.config import Config, Runtime, recipe
 from landmark_retrieval.data.photos.listing import list_photos
-from landmark_retrieval.errors import UserError
-from landmark_retrieval.files import MODEL_MANIFEST, PathLike
+from landmark_retrieval.errors import UserError, some
+from landmark_retrieval.files import MODEL_MANIFEST, PathLike, locked
 from landmark_retrieval.outputs import require_our_folder
 
 
@@ -30,6 +31,7 @@ class Initialised:
         return Text(f"The model is in {self.model}. It gives {self.dim:,} values a photo.")
 
 
+@distributed.failing_together()
 def init(
     photos: PathLike, *, out: PathLike, config: Config | PathLike = "paper", runtime: Runtime = Runtime()
 ) -> Initialised:
@@ -46,19 +48,35 @@ def init(
 
     from landmark_retrieval.models import model_folder
     from landmark_retrieval.training import initialisation
+    from landmark_retrieval.training.input_files import changed_inputs, model_files, photo_files, stamps_hash
 
-    if (out / MODEL_MANIFEST).exists():
+    def claim() -> int | None:
+        """Hold the folder. If it has this model already, return the length of its descriptors."""
+        if not (out / MODEL_MANIFEST).exists():
+            require_our_folder(out, MODEL_MANIFEST, "model", leftovers=model_folder.WEIGHTS)
+            stack.enter_context(locked(out, f"Another run is writing {out}. Wait for it, or choose another --out."))
+            if not (out / MODEL_MANIFEST).exists():  # that run may have just ended
+                return None
         existing = model_folder.load(out)
         if existing.history.get("job") != _job(config, names, existing.history.get("init", {})):
             raise UserError(f"{out} already holds another model. Choose a new --out, or delete that one.")
-        return Initialised(out, existing.dim)
-    require_our_folder(out, MODEL_MANIFEST, "model", leftovers=model_folder.WEIGHTS)
+        inputs = model_files(config)
+        if existing.history.get("stamps") not in (None, stamps_hash(sample)):
+            inputs |= photo_files(sample)
+        if changes := changed_inputs(existing.history.get("inputs", {}), inputs):
+            raise UserError(f"{out} already holds another model: {some(changes)}. Choose a new --out, or delete it.")
+        return existing.dim
+
     sample = initialisation.sample_photos(len(names), lambda index: root / names[index], config)
-    model = initialisation.initialise(sample, config, runtime)
-    model.history["job"] = _job(config, names, model.history["init"])
-    if distributed.is_first():
-        model_folder.save(model, out)
-    distributed.barrier()
+    with ExitStack() as stack:
+        if dim := distributed.on_first(claim):
+            return Initialised(out, dim)
+        record = distributed.on_first(
+            lambda: {"stamps": stamps_hash(sample), "inputs": model_files(config) | photo_files(sample)}
+        )
+        model = initialisation.initialise(sample, config, runtime)
+        model.history |= {"job": _job(config, names, model.history["init"]), **record}
+        distributed.on_first(lambda: model_folder.save(model, out))
     return Initialised(out, model.dim)
 
 

@@ -44,6 +44,7 @@ class Trained:
         return Text("\n".join([*lines, f"Curves and triplets: {self.report}"]))
 
 
+@distributed.failing_together()
 def train(
     data: PathLike,
     *,
@@ -68,18 +69,20 @@ def train(
     config = recipe(config)
 
     from landmark_retrieval.data.labelled import read_labelled
+    from landmark_retrieval.inference.host import own_modes
     from landmark_retrieval.models.model_folder import load, save
     from landmark_retrieval.report.training_page import write_report
     from landmark_retrieval.training.event_log import read_events
-    from landmark_retrieval.training.run_folder import RunFolder, flat_settings
+    from landmark_retrieval.training.run_folder import RunFolder
     from landmark_retrieval.training.training_run import train_model
 
     folder = RunFolder(Path(out))
     photos = read_labelled(Path(data), clean=clean, exclude=None if exclude is None else Path(exclude))
     start = None if model is None else load(model)
-    inputs = {"the list of photos and labels": photos.fingerprint, "--model": start.fingerprint() if start else None}
-    with folder.claimed(flat_settings(config), inputs):
-        if folder.history() is None:
+    with own_modes(), folder.claimed(config, photos, start):
+        if distributed.on_first(folder.history):
+            folder.checked_ledger(photos)
+        else:
             trained, examples = train_model(photos, start, config, runtime, folder)
             if distributed.is_first():
                 write_report(folder.report, read_events(folder.log), trained.history["train"], photos, examples)

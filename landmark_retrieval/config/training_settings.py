@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from landmark_retrieval.config.checks import check_fields, require
+from landmark_retrieval.config.checks import Options, check_fields, no_options, require
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,7 @@ class TrainConfig:
 
     Args:
         steps: Optimiser steps in the whole run.
-        batch: Classes in a step, over all processes: a triplet of each, or for other losses mining.photos.
+        batch: Classes in a step, over all processes: a triplet of each from the rank miner, else mining.photos.
         size: The side of the square training photos. Unless given, the middle one of image.sizes.
         frozen: How many leading stages of the backbone stay as they are. VGG16 has 5.
         backbone_rate: The backbone's peak learning rate.
@@ -46,19 +46,25 @@ class TrainConfig:
 
 @dataclass(frozen=True)
 class MiningConfig:
-    """The pool that each round draws, and the triplets taken from it.
+    """The pool that each round draws, and what is mined from it.
 
     Args:
         classes: Most classes in a pool.
         photos: Most photos of each.
-        kind: Which triplets to take: both, hard or semi-hard.
+        kind: Which triplets the rank miner takes: both, hard or semi-hard.
         gap: A hard triplet's positive lies fewer than this many ranks behind its negative.
+        name: rank (the paper's miner, on the whole pool), none, or a miner for each batch: one of
+            pytorch-metric-learning's, such as BatchHardMiner, or an import path. Unless given, rank for the
+            triplet loss and none for the others.
+        options: That miner's own keyword arguments, as {name: value, …}.
     """
 
     classes: int = 512
     photos: int = 4
     kind: Literal["both", "hard", "semi-hard"] = "both"
     gap: int = 20
+    name: str | None = None
+    options: Options = no_options()
 
     def __post_init__(self) -> None:
         check_fields(self, "mining.", classes=2, photos=2, gap=2)
@@ -69,16 +75,19 @@ class LossConfig:
     """What training minimises.
 
     Args:
-        name: triplet, multi-similarity or arcface. Only triplet mines its pools.
+        name: triplet, multi-similarity or arcface; any loss of pytorch-metric-learning, such as ContrastiveLoss
+            or contrastive; or an import path, such as losses.py:MyLoss.
         margin: The triplet loss's margin, on squared distances.
         angle: ArcFace's margin, in radians.
         scale: ArcFace's scale.
+        options: The loss's own keyword arguments, as {name: value, …}.
     """
 
-    name: Literal["triplet", "multi-similarity", "arcface"] = "triplet"
+    name: str = "triplet"
     margin: float = 0.1
     angle: float = 0.15
     scale: float = 30.0
+    options: Options = no_options()
 
     def __post_init__(self) -> None:
         check_fields(self, "loss.", margin=0, angle=0, scale=1)

@@ -6,14 +6,20 @@ from typing import Any
 
 import numpy as np
 
+_OFFLINE = "NO_ALBUMENTATIONS_UPDATE"  # without it, the import asks PyPI for a newer version
+
 
 class Augmentation:
     """Maps (side, side, 3) uint8 pixels to others, the same for the same seed. Threads may share it."""
 
     def __init__(self, side: int) -> None:
-        os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # otherwise the import asks PyPI for a newer version
-        import albumentations
-
+        was_set = _OFFLINE in os.environ
+        os.environ.setdefault(_OFFLINE, "1")
+        try:
+            import albumentations
+        finally:
+            if not was_set:
+                del os.environ[_OFFLINE]
         self._library, self._side = albumentations, side
         self._local = threading.local()  # a transform holds its random state
 

@@ -3,7 +3,7 @@
 import json
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors
 import safetensors.torch
@@ -16,6 +16,11 @@ from landmark_retrieval.files import written_aside
 _VERSION = 1
 
 
+class Checkpoint(NamedTuple):
+    tensors: dict[str, Tensor]
+    values: dict[str, Any]
+
+
 def write_checkpoint(path: Path, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     text = json.dumps(values)
@@ -24,7 +29,7 @@ def write_checkpoint(path: Path, tensors: dict[str, Tensor], values: dict[str, A
         aside.write_bytes(safetensors.torch.save(tensors, {**header, "crc32": _checksum(tensors, text)}))
 
 
-def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_checkpoint(path: Path) -> Checkpoint:
     try:
         with safetensors.safe_open(path, "pt") as file:
             header = file.metadata()
@@ -40,11 +45,11 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         raise UserError(
             f"The checkpoint {path} is damaged: {error}. Restore it from a copy, or delete it to start again."
         ) from error
-    return tensors, json.loads(header["values"])
+    return Checkpoint(tensors, json.loads(header["values"]))
 
 
 def _checksum(tensors: dict[str, Tensor], text: str) -> str:
     checksum = zlib.crc32(text.encode())
     for name in sorted(tensors):
-        checksum = zlib.crc32(tensors[name].view(-1).view(torch.uint8).numpy().data, checksum)
+        checksum = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, checksum)
     return str(checksum)

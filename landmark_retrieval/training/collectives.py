@@ -22,7 +22,7 @@ def padded_share(items: Sequence[T]) -> list[T]:
 
 def gather_equal(own: Tensor) -> Tensor:
     """Every process's rows in rank order. Each gives the same number."""
-    if distributed.world_size() == 1:
+    if not distributed.launched():
         return own
     parts = [torch.empty_like(own) for _ in range(distributed.world_size())]
     dist.all_gather(parts, own)
@@ -31,7 +31,7 @@ def gather_equal(own: Tensor) -> Tensor:
 
 def gather_rows(own: Sequence[Tensor], device: torch.device) -> Tensor:
     """Every process's float32 vectors in rank order, on `device`. Some processes may have none."""
-    if distributed.world_size() == 1:
+    if not distributed.launched():
         return upload(own, device)
     counts, dims = zip(*distributed.gather((len(own), len(own[0]) if own else 0)), strict=True)
     padded = torch.zeros(max(counts), max(dims), device=device)

@@ -10,6 +10,7 @@ from typing import Any
 from landmark_retrieval import distributed, progress
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import read_text, write_text
+from landmark_retrieval.training.forecast import duration
 from landmark_retrieval.training.run_folder import RunFolder
 
 Event = dict[str, Any]
@@ -35,7 +36,7 @@ def read_events(log: Path, count: int | None = None) -> list[Event]:
 
 
 @contextmanager
-def journal(folder: RunFolder, kept: int, steps: int) -> Iterator[Callable[[Event], None]]:
+def event_log(folder: RunFolder, kept: int, steps: int) -> Iterator[Callable[[Event], None]]:
     """Yield the function that records an event. Events after the first `kept` are dropped: they will recur."""
     if not distributed.is_first():
         yield lambda event: None
@@ -54,6 +55,7 @@ def journal(folder: RunFolder, kept: int, steps: int) -> Iterator[Callable[[Even
             for name, value in shown.items():
                 board.add_scalar(name, value, event["step"])
             values = ", ".join(_SHOWN[name].format(value) for name, value in shown.items())
-            progress.say(f"Step {event['step']:,} of {steps:,}: {values}")
+            left = f"; about {duration(event['seconds_left'])} left" if event.get("seconds_left") else ""
+            progress.say(f"Step {event['step']:,} of {steps:,}: {values}{left}")
 
         yield record

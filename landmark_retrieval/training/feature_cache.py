@@ -1,5 +1,6 @@
 """The frozen stages' output, on disk: a file a photo."""
 
+import math
 import shutil
 from pathlib import Path
 
@@ -39,6 +40,14 @@ class FeatureCache:
                 self._file(photo).write_bytes(content)
             except OSError:  # a full disk costs only speed
                 self.room = -1
+
+    def entry_bytes(self) -> float:
+        """The size of a photo's file; infinite while there is none."""
+        return next((file.stat().st_size for file in self.folder.iterdir()), math.inf)
+
+    def clear(self) -> None:
+        for file in self.folder.iterdir():
+            file.unlink()
 
     def _file(self, photo: int) -> Path:
         """Named so that a photo that is edited or deleted loses its entry."""

@@ -8,9 +8,18 @@ from pytorch_metric_learning.distances import DotProductSimilarity
 from pytorch_metric_learning.miners import BaseMiner
 from torch import Tensor
 
-from landmark_retrieval.config import MiningConfig
+from landmark_retrieval.config import Config, MiningConfig
+from landmark_retrieval.errors import UserError
 
 _SEMI_HARD_CHANCE = {"both": 0.5, "hard": 0.0, "semi-hard": 1.0}
+
+
+def miner_name(config: Config) -> str:
+    """`rank` for the miner below, `none`, or the name of a miner that `losses` runs on each batch."""
+    name = config.mining.name or ("rank" if config.loss.name == "triplet" else "none")
+    if config.mining.options and name in ("rank", "none"):
+        raise UserError(f"mining.options are for a miner named in mining.name, and the miner {name} has none.")
+    return name
 
 
 class RankMiner(BaseMiner):

@@ -10,8 +10,10 @@ from landmark_retrieval import distributed
 from landmark_retrieval.config import Config
 from landmark_retrieval.models.heads.head import Head
 from landmark_retrieval.training.loader import TrainingLoader
-from landmark_retrieval.training.mining import RankMiner
-from landmark_retrieval.training.pools import Stream
+from landmark_retrieval.training.losses import needs_equal_classes
+from landmark_retrieval.training.mining import RankMiner, miner_name
+from landmark_retrieval.training.pool_descriptors import describe_pool, readable_photos
+from landmark_retrieval.training.seeds import Stream
 
 _USAGE_PHOTOS = 16
 _EXAMPLES = 3
@@ -26,18 +28,18 @@ class RoundPlan:
     examples: dict[str, list[list[int]]] = field(default_factory=dict)
 
 
-def plan_round(feed: TrainingLoader, pool: np.ndarray, config: Config, number: int) -> RoundPlan:
+def plan_round(loader: TrainingLoader, pool: np.ndarray, config: Config, number: int) -> RoundPlan:
     """The first process's plan, on every process."""
-    plan = _mine(feed, pool, config, number) if config.loss.name == "triplet" else _group(feed, pool, config)
-    if plan.steps and type(feed.model.head).cluster_masses is not Head.cluster_masses:
+    plan = _mine(loader, pool, config, number) if miner_name(config) == "rank" else _group(loader, pool, config)
+    if plan.steps and type(loader.model.head).cluster_masses is not Head.cluster_masses:
         photos = np.array(list(dict.fromkeys(photo for step in plan.steps for photo in step)))
-        plan.facts["cluster_usage"] = _cluster_usage(feed, photos[:_USAGE_PHOTOS])
+        plan.facts["cluster_usage"] = _cluster_usage(loader, photos[:_USAGE_PHOTOS])
     return distributed.gather(plan)[0]
 
 
-def _mine(feed: TrainingLoader, pool: np.ndarray, config: Config, number: int) -> RoundPlan:
-    photos, descriptors = feed.describe(pool, "Describing the pool")
-    labels = feed.data.labels[photos]
+def _mine(loader: TrainingLoader, pool: np.ndarray, config: Config, number: int) -> RoundPlan:
+    photos, descriptors = describe_pool(loader, pool, "Describing the pool")
+    labels = loader.data.labels[photos]
     miner = RankMiner(config.mining, [config.seed, Stream.MINING, number])
     triplets = photos[torch.stack(miner(descriptors, torch.from_numpy(labels)), dim=1).cpu().numpy()]
     kinds = {"hard": triplets[miner.hard], "semi_hard": triplets[~miner.hard]}
@@ -48,10 +50,12 @@ def _mine(feed: TrainingLoader, pool: np.ndarray, config: Config, number: int) -
     return RoundPlan(_steps(list(triplets), config.train.batch), facts | shares, examples)
 
 
-def _group(feed: TrainingLoader, pool: np.ndarray, config: Config) -> RoundPlan:
-    """Losses that find their own pairs take the pool as it comes."""
-    photos = feed.readable(pool)
-    classes = np.split(photos, np.flatnonzero(np.diff(feed.data.labels[photos])) + 1)
+def _group(loader: TrainingLoader, pool: np.ndarray, config: Config) -> RoundPlan:
+    """Without the rank miner, a step takes all the pool's photos of some classes."""
+    photos = readable_photos(loader, pool)
+    classes = np.split(photos, np.flatnonzero(np.diff(loader.data.labels[photos])) + 1)
+    if needs_equal_classes(config.loss):
+        classes = [np.resize(members, config.mining.photos) for members in classes]
     return RoundPlan(_steps(classes, config.train.batch), {"described": 0, "unreadable": len(pool) - len(photos)})
 
 
@@ -59,7 +63,8 @@ def _steps(groups: list[np.ndarray], batch: int) -> list[list[int]]:
     return [np.concatenate(groups[start : start + batch]).tolist() for start in range(0, len(groups), batch)]
 
 
-def _cluster_usage(feed: TrainingLoader, photos: np.ndarray) -> float:
+def _cluster_usage(loader: TrainingLoader, photos: np.ndarray) -> float:
     """The perplexity of the mean assignment over K: 1 if all clusters are used alike, 1/K if only one is."""
-    mean = feed.describe(photos, "Measuring cluster usage", feed.describer.network.head.cluster_masses)[1].mean(0).cpu()
+    masses = loader.describer.network.head.cluster_masses
+    mean = describe_pool(loader, photos, "Measuring cluster usage", masses)[1].mean(dim=0).cpu()
     return float(torch.special.entr(mean).sum().exp()) / len(mean)

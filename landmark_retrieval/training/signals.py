@@ -7,9 +7,6 @@ from contextlib import contextmanager
 from itertools import takewhile
 from typing import TypeVar
 
-import torch
-import torch.distributed as dist
-
 from landmark_retrieval import distributed
 
 T = TypeVar("T")
@@ -25,7 +22,8 @@ class Signals:
     def deferred(self) -> Iterator[None]:
         """Inside, the signals only take effect at `check`. Python gives them to the main thread alone."""
         numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        handlers = {number: signal.signal(number, self._note) for number in numbers}
+        # A handler that was not set from Python could not be put back.
+        handlers = {n: signal.signal(n, self._note) for n in numbers if signal.getsignal(n) is not None}
         try:
             yield
         finally:
@@ -38,13 +36,11 @@ class Signals:
 
     def check(self) -> None:
         """Stop every process if any has had a signal. All must call it; it does not wait for a GPU."""
-        received = torch.tensor(self._received)
-        if distributed.world_size() > 1:
-            dist.all_reduce(received, dist.ReduceOp.MAX)
+        received = max(distributed.gather(self._received))
         if received == signal.SIGINT:
             raise KeyboardInterrupt
         if received:
-            raise SystemExit(128 + int(received))
+            raise SystemExit(128 + received)
 
     def _note(self, number: int, frame: object) -> None:
         self._received = number

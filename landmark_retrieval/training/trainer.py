@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -18,7 +18,8 @@ from landmark_retrieval.errors import UserError
 from landmark_retrieval.inference.devices import place, upload
 from landmark_retrieval.models.model import Model
 from landmark_retrieval.training.checkpoint import write_checkpoint
-from landmark_retrieval.training.event_log import Event, journal
+from landmark_retrieval.training.event_log import Event, event_log
+from landmark_retrieval.training.forecast import Forecast
 from landmark_retrieval.training.initialisation import calibrate
 from landmark_retrieval.training.loader import TrainingLoader
 from landmark_retrieval.training.losses import create_loss
@@ -27,26 +28,11 @@ from landmark_retrieval.training.pools import Pools
 from landmark_retrieval.training.rounds import RoundPlan, plan_round
 from landmark_retrieval.training.run_folder import RunFolder
 from landmark_retrieval.training.signals import Signals
+from landmark_retrieval.training.train_state import TrainState
 from landmark_retrieval.training.validation import class_scores, holds_up
 
 _PATIENCE = 10  # rounds in a row without an update
 _RANGES_EVERY = 25  # steps; the int8 ranges have room for that much drift
-
-
-@dataclass
-class TrainState:
-    """Where a run stands. There is no random state: every choice follows from the seed, round and step."""
-
-    step: int = 0
-    round: int = 0
-    plan: RoundPlan | None = None  # the round in progress, and the losses of the steps that it has taken
-    losses: list[float | None] = field(default_factory=list)
-    idle: int = 0  # rounds since the last update
-    events: int = 0  # in the log
-    validated: int | None = None  # the step of the last validation
-    peak: list[float] | None = None  # each held-out class's AP where the mAP was highest
-    kept: int | None = None  # the step whose weights are the result so far
-    examples: dict[str, list[list[int]]] = field(default_factory=dict)
 
 
 class Trainer:
@@ -65,21 +51,24 @@ class Trainer:
         place(model, runtime)
         self.pools, self.signals = Pools(data, config), Signals()
         self.feed = TrainingLoader(model, data, config, runtime, folder.cache, self.signals)
-        loss = create_loss(config, len(data.classes), model.head.dim)
-        self.learner = OptimiserStep(model, loss, config.train, runtime, self.feed.side)
+        loss = create_loss(config, len(data.classes), model.head.dim, model.device)
+        self.learner = OptimiserStep(model, loss, config.train, runtime, self.feed.side, config.seed)
+        self.ledger = folder.checked_ledger(data)
         self.at = TrainState()
         self._kept: dict[str, Tensor] = {}
         self._losses: list[Tensor] = []  # still on the device
         self._saved = time.monotonic()
 
-    def run(self) -> None:
+    def run(self, forecast: Forecast) -> None:
         """Train to the last step, and leave the kept weights in the model."""
         at, steps = self.at, self.config.train.steps
-        with journal(self.folder, at.events, steps) as record, self.signals.deferred():
+        first, began = at.step, time.perf_counter()
+        with event_log(self.folder, at.events, steps) as record, self.signals.deferred():
             try:
                 while at.plan or (at.step < steps and at.idle < _PATIENCE):
                     self._validate(record, self.config.validation.every)
-                    record(self.train_round())
+                    event = self.train_round()
+                    record(event | {"seconds_left": forecast.revised(first, at.step, time.perf_counter() - began)})
                     at.events += 1
                 self._validate(record, every=1)
                 self.save()
@@ -96,7 +85,8 @@ class Trainer:
         at, began, photos = self.at, time.perf_counter(), 0
         if at.plan is None:
             self.feed.refresh()
-            at.plan = plan_round(self.feed, self.pools.draw(at.round), self.config, at.round)
+            self.ledger.enter(pool := self.pools.draw(at.round))
+            at.plan = plan_round(self.feed, pool, self.config, at.round)
             del at.plan.steps[self.config.train.steps - at.step :]
             photos += at.plan.facts["described"]
         plan, steps = at.plan, at.plan.steps[len(at.losses) :]
@@ -156,6 +146,7 @@ class Trainer:
     def save(self) -> None:
         """Every process has the whole state, so the first saves without the others."""
         if distributed.is_first():
+            self.ledger.save(self.folder.ledger)
             write_checkpoint(self.folder.checkpoint, *self.state_dict())
         self._saved = time.monotonic()
 
@@ -168,11 +159,10 @@ class Trainer:
         return tensors, {**model.description(), "position": asdict(self.at)}
 
     def load_state_dict(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
+        """Go on from a checkpoint, whose weights the model already has."""
         names = self.model.state_dict().keys()
-        self.model.load_state_dict({name: tensors[f"model.{name}"] for name in names})
         self._kept = {name: tensors[f"kept.{name}"] for name in names if f"kept.{name}" in tensors}
         self.learner.load_state_dict(tensors)
-        self.feed.refresh()
         position = values["position"]
         self.at = TrainState(**position | {"plan": position["plan"] and RoundPlan(**position["plan"])})
 

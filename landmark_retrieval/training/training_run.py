@@ -1,74 +1,112 @@
-"""A whole run: the start or the checkpoint, the loop, then what is fitted to the final weights."""
+"""A whole run: the start or the checkpoint, the forecast, the loop, then what is fitted to the final weights."""
 
-from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import asdict
-from pathlib import Path
+from dataclasses import asdict, replace
+from typing import Any, cast
+
+import numpy as np
 
 from landmark_retrieval import distributed, progress
 from landmark_retrieval.config import Config, ModelConfig, Runtime
 from landmark_retrieval.data.labelled import LabelledSet
 from landmark_retrieval.errors import UserError
+from landmark_retrieval.inference.devices import find_device
 from landmark_retrieval.inference.precisions import true_float32
+from landmark_retrieval.models.heads.head import Head
 from landmark_retrieval.models.model import Model
+from landmark_retrieval.models.provenance import pack_hashes
 from landmark_retrieval.models.whitening import whitened_dim
 from landmark_retrieval.training import initialisation
-from landmark_retrieval.training.checkpoint import read_checkpoint
+from landmark_retrieval.training.checkpoint import Checkpoint, read_checkpoint
+from landmark_retrieval.training.forecast import Forecast, announcement
+from landmark_retrieval.training.losses import compares_photos, create_loss
+from landmark_retrieval.training.pools import Pools
 from landmark_retrieval.training.run_folder import RunFolder, flat_settings
+from landmark_retrieval.training.seeds import seeded
+from landmark_retrieval.training.speed_trial import measure_speeds
 from landmark_retrieval.training.trainer import Trainer
+
+_ALWAYS_HASHED = 4096  # photos spread over the data, whether or not a pool draws them
 
 
 def train_model(
     data: LabelledSet, start: Model | None, config: Config, runtime: Runtime, folder: RunFolder
 ) -> tuple[Model, dict[str, list[list[int]]]]:
     """The trained model, and a few of the last triplets of each kind."""
-    sample = initialisation.sample_photos(len(data), data.path, config)
-    trainer = _trainer(data, start, sample, config, runtime, folder)
-    if config.validation.classes and not len(trainer.pools.held_out):
-        progress.say("There are too few classes to hold any out: training on all, without validation.")
-    elif config.validation.classes:
-        progress.say(f"Holding out {len(trainer.pools.held_out):,} of {len(data.classes):,} classes for validation.")
-    with true_float32() if runtime.precision == "float32" else nullcontext():
-        trainer.run()
-    model, at = trainer.model.requires_grad_(), trainer.at
-    if at.step < config.train.steps:
-        progress.say(f"Stopping at step {at.step:,}: the pools give no more triplets.")
-    model.history["train"] = {
-        "settings": flat_settings(config),
-        "excluded": list(data.excluded),
-        "overlap_removed": data.overlap_removed and _is_clear_of_overlap(model),
-        "held_out": [data.classes[label] for label in trainer.pools.held_out],
-        "steps": at.step,
-        "kept_step": at.step if at.kept is None else at.kept,
-        "earlier": model.history.get("train"),
-    }
+    sampled = cast(list[int], initialisation.sample_photos(len(data), cast(Any, int), config))
+    sample, checkpoint = [data.path(photo) for photo in sampled], _checkpoint(folder)
+    with seeded(config.seed), true_float32() if runtime.precision == "float32" else nullcontext():
+        model = _restored(checkpoint) if checkpoint else _prepared(start, config) if start else None
+        step = checkpoint.values["position"]["step"] if checkpoint else 0
+        forecast = _look_ahead(model, Pools(data, config), len(sample), step, config, runtime)
+        model = model or initialisation.start_model(sample, config, runtime)
+        trainer = Trainer(model, data, sample, config, runtime, folder)
+        if checkpoint:
+            trainer.load_state_dict(*checkpoint)
+            progress.say(f"Going on from step {step:,}.")
+        del checkpoint
+        spread = np.linspace(0, len(data) - 1, _ALWAYS_HASHED).round().astype(int)
+        trainer.ledger.enter(np.concatenate([spread, sampled, trainer.pools.validation]))
+        trainer.run(forecast)
+    if trainer.at.step < config.train.steps:
+        progress.say(f"Stopping at step {trainer.at.step:,}: the pools give no more triplets.")
+    model.requires_grad_().history["train"] = _history(trainer, from_model=start is not None)
     initialisation.calibrate(model, sample)
     initialisation.fit_postprocessing(model, sample, config, runtime)
-    return model, at.examples
+    return model, trainer.at.examples
 
 
-def _trainer(
-    data: LabelledSet,
-    start: Model | None,
-    sample: Sequence[Path],
-    config: Config,
-    runtime: Runtime,
-    folder: RunFolder,
-) -> Trainer:
-    resumed = distributed.gather(folder.checkpoint.exists())
-    if any(resumed) != all(resumed):
+def _look_ahead(
+    model: Model | None, pools: Pools, sampled: int, step: int, config: Config, runtime: Runtime
+) -> Forecast:
+    """Before any long work: refuse what cannot be trained, and say what the run holds out and will take."""
+    data, device = pools.data, find_device(runtime.device)
+    is_new, model = model is None, model or Model(config.model, config.image, config.init.weights).eval()
+    before = min(sampled, config.init.photos) if is_new and type(model.head).start is not Head.start else 0
+    whitened = min(sampled, config.whitening.photos)
+    after = whitened if whitened_dim(config.whitening, whitened, model.head.dim) else 0
+    if compares_photos(create_loss(config, len(data.classes), model.head.dim, device)) and len(data) == len(
+        data.classes
+    ):
+        raise UserError("Every class has one photo. Training needs classes with two photos or more.")
+    if len(pools.held_out):
+        progress.say(f"Holding out {len(pools.held_out):,} of {len(data.classes):,} classes for validation.")
+    elif config.validation.classes:
+        progress.say("There are too few classes to hold any out: training on all, without validation.")
+    forecast = Forecast(measure_speeds(model, pools, config, runtime), config, pools, before, after)
+    progress.say(announcement(forecast.expected(step), str(device)))
+    return forecast
+
+
+def _history(trainer: Trainer, from_model: bool) -> dict[str, Any]:
+    """What the model records of this run. Its settings are those in force, whatever the recipe said."""
+    model, pools, at, data = trainer.model, trainer.pools, trainer.at, trainer.pools.data
+    settings = flat_settings(replace(trainer.config, model=model.config, image=model.image))
+    entries, earlier = trainer.ledger.entries, model.history.get("train")
+    return {
+        "settings": {name: value for name, value in settings.items() if not (from_model and name.startswith("init."))},
+        "excluded": list(data.excluded),
+        "overlap_removed": data.overlap_removed and (earlier or {}).get("overlap_removed", True),
+        "held_out": [data.classes[label] for label in pools.held_out],
+        "classes": [data.classes[label] for label in pools.training],
+        "photo_hashes": pack_hashes(entries["hash"][np.isin(data.labels[entries["photo"]], pools.training)]),
+        "steps": at.step,
+        "kept_step": at.step if at.kept is None else at.kept,
+        "earlier": earlier,
+    }
+
+
+def _checkpoint(folder: RunFolder) -> Checkpoint | None:
+    seen = distributed.gather(folder.checkpoint.exists())
+    if any(seen) != all(seen):
         raise UserError(f"Only some processes see {folder.checkpoint}. Put --out on a disk that all nodes share.")
-    if not any(resumed):
-        model = initialisation.start_model(sample, config, runtime) if start is None else _prepared(start, config)
-        whitened_dim(config.whitening, len(sample[: config.whitening.photos]), model.head.dim)  # fail early
-        return Trainer(model, data, sample, config, runtime, folder)
-    tensors, values = read_checkpoint(folder.checkpoint)
+    return read_checkpoint(folder.checkpoint) if all(seen) else None
+
+
+def _restored(checkpoint: Checkpoint) -> Model:
+    tensors, values = checkpoint
     state = {name.removeprefix("model."): each for name, each in tensors.items() if name.startswith("model.")}
-    model = Model.from_description(values, state)
-    trainer = Trainer(model, data, sample, config, runtime, folder)
-    trainer.load_state_dict(tensors, values)
-    progress.say(f"Going on from step {trainer.at.step:,}.")
-    return trainer
+    return Model.from_description(values, state)
 
 
 def _prepared(model: Model, config: Config) -> Model:
@@ -82,8 +120,3 @@ def _prepared(model: Model, config: Config) -> Model:
         progress.say("Dropping the whitening of --model: it would not fit the new weights.")
     model.upright = model.whitening = None
     return model
-
-
-def _is_clear_of_overlap(model: Model) -> bool:
-    """Whether any training before this run also left the benchmarks' landmarks out."""
-    return model.history.get("train", {}).get("overlap_removed", True)

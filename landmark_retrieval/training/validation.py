@@ -7,15 +7,16 @@ import numpy as np
 from landmark_retrieval import distributed
 from landmark_retrieval.benchmarks.metrics import average_precision, places
 from landmark_retrieval.training.loader import TrainingLoader
+from landmark_retrieval.training.pool_descriptors import describe_as_deployed
 from landmark_retrieval.training.pools import Pools
 
 _CHANCE = 0.08  # twice the spread that we allow for in one class's change of AP
 
 
-def class_scores(feed: TrainingLoader, pools: Pools) -> list[float]:
+def class_scores(loader: TrainingLoader, pools: Pools) -> list[float]:
     """Each held-out class's mean AP, with every photo as a query against the rest. All processes get the first's."""
-    photos, descriptors = feed.describe(pools.validation, "Validating")
-    labels, similarities = feed.data.labels[photos], (descriptors @ descriptors.T).cpu().numpy()
+    photos, descriptors = describe_as_deployed(loader, pools.validation, "Validating")
+    labels, similarities = loader.data.labels[photos], (descriptors @ descriptors.T).cpu().numpy()
     np.fill_diagonal(similarities, -np.inf)
     scores = [_class_score(similarities, np.flatnonzero(labels == label)) for label in pools.held_out]
     return distributed.gather(scores)[0]

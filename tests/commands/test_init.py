@@ -1,3 +1,5 @@
+import json
+import shutil
 import subprocess
 import sys
 
@@ -9,6 +11,7 @@ import torch
 
 from landmark_retrieval import UserError, init, load, recipe
 from landmark_retrieval.commands.init import _job
+from landmark_retrieval.training import initialisation
 
 
 def test_netvlad_starts_as_a_soft_nearest_centroid_rule(tiny_model):
@@ -24,6 +27,37 @@ def test_a_rerun_is_skipped_and_another_model_is_never_overwritten(tiny_model, p
     with pytest.raises(UserError, match="already holds another model"):
         init(photo_classes, out=tiny_model, config=recipe(tiny_config, {"seed": 1}))
     assert (tiny_model / "model.json").stat().st_mtime_ns == written
+
+
+SMALL = {"model.backbone": "test_resnet", "model.head": "gem"}
+
+
+def test_other_photos_under_the_same_names_are_refused_and_a_copy_is_not(photo_classes, tiny_config, tmp_path):
+    out, config = tmp_path / "model", recipe(tiny_config, SMALL)
+    first = init(photo_classes, out=out, config=config)
+    copied = shutil.copytree(photo_classes, tmp_path / "copy", copy_function=shutil.copyfile)
+    assert init(copied, out=out, config=config) == first
+    shutil.copyfile(copied / "class_0/0.jpg", copied / "class_1/0.jpg")
+    with pytest.raises(UserError, match="the content of the photos has changed"):
+        init(copied, out=out, config=config)
+
+    description = json.loads((out / "model.json").read_text())
+    del description["history"]["inputs"], description["history"]["stamps"]  # as 0.2.0 wrote it
+    (out / "model.json").write_text(json.dumps(description))
+    assert init(photo_classes, out=out, config=config) == first
+
+
+def test_a_second_run_into_the_folder_of_a_running_one_is_refused(photo_classes, tiny_config, tmp_path, monkeypatch):
+    initialise, config = initialisation.initialise, recipe(tiny_config, SMALL)
+
+    def with_a_rival(*arguments):
+        monkeypatch.undo()
+        with pytest.raises(UserError, match="Another run is writing"):
+            init(photo_classes, out=tmp_path, config=recipe(config, {"seed": 1}))
+        return initialise(*arguments)
+
+    monkeypatch.setattr(initialisation, "initialise", with_a_rival)
+    assert load(init(photo_classes, out=tmp_path, config=config).model).history["init"]["seed"] == 0
 
 
 def test_a_setting_that_is_newer_than_the_model_does_not_make_a_rerun_another_job():
@@ -48,6 +82,9 @@ def test_backbone_weights_can_come_from_a_local_file(photo_classes, tiny_config,
     config = recipe(tiny_config, {"model.backbone": "test_resnet", "init.weights": str(tmp_path / "w.safetensors")})
     model = load(init(photo_classes, out=tmp_path / "model", config=config).model)
     assert torch.equal(next(model.backbone.parameters()), weights["conv1.0.weight"])
+    safetensors.torch.save_file({name: each + 1 for name, each in weights.items()}, tmp_path / "w.safetensors")
+    with pytest.raises(UserError, match=r"the file of init\.weights has changed"):
+        init(photo_classes, out=tmp_path / "model", config=config)
 
 
 @pytest.mark.parametrize("backbone", ["test_resnet", "test_efficientnet", "test_vit2"])

@@ -1,4 +1,7 @@
 import json
+import os
+import random
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -15,9 +18,11 @@ from eval.inputs.training_jobs import CACHED_VGG, small_config, weights, write_c
 from landmark_retrieval import Runtime, UserError, cli, load, recipe, train
 from landmark_retrieval.config import Config, recipe_names
 from landmark_retrieval.data.labelled import read_labelled
+from landmark_retrieval.models.provenance import trained_on
 from landmark_retrieval.report import training_page as report
-from landmark_retrieval.training import trainer
+from landmark_retrieval.training import trainer, validation
 from landmark_retrieval.training.event_log import read_events
+from landmark_retrieval.training.forecast import Forecast
 from landmark_retrieval.training.mining import RankMiner
 from landmark_retrieval.training.optimiser_step import OptimiserStep
 from landmark_retrieval.training.pools import Pools
@@ -94,6 +99,16 @@ def test_validation_scores_the_kept_model_on_classes_that_no_pool_draws(finished
     assert drawn == set(photos.classes) - set(held_out)
 
 
+def test_validation_shows_photos_at_the_models_own_sizes_and_aspect(run, data, monkeypatch):
+    seen, describe = [], validation.describe_as_deployed
+    monkeypatch.setattr(validation, "describe_as_deployed", lambda *a: seen.append(describe(*a)) or seen[-1])
+    changes = {"image.resize": "aspect", "image.sizes": [128, 192], "train.frozen": 2, "train.augment": False}
+    trained, photos = run(changes | {"train.steps": 1}), read_labelled(data)
+    numbers, descriptors = seen[trained.kept_step]
+    expected = load(trained.model).describe([photos.path(number) for number in numbers], "float32")
+    np.testing.assert_allclose(descriptors, expected, atol=1e-5)
+
+
 def test_the_log_tensorboard_and_the_page_show_the_run(finished):
     assert len(finished.losses) == 6
     first = read_events(finished.model / "log.jsonl")[1]
@@ -140,6 +155,99 @@ def test_changed_settings_and_inputs_are_refused_by_name(run, interrupted, data,
         run(data=moved)
     extra.unlink()
     assert run({"train.accumulate": 2}, data=moved).losses == pytest.approx(finished.losses, abs=1e-4)
+
+
+def overwrite_keeping_size_and_date(photo, source):
+    status = photo.stat()
+    photo.write_bytes(source.read_bytes().ljust(status.st_size, b"\0"))
+    os.utime(photo, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert photo.stat().st_size == status.st_size
+
+
+def test_other_photos_under_the_same_names_are_refused_on_resuming_and_when_finished(run, interrupted, data, tmp_path):
+    own = shutil.copytree(data, tmp_path / "own")
+    small, broken, *_, large = sorted(own.rglob("*.jpg"), key=lambda photo: photo.stat().st_size)
+    original = large.read_bytes()
+    interrupted(data=own)
+    broken.write_bytes(b"<html>")  # left out, as it would have been had the run not stopped
+    for _ in "resuming", "finished":
+        overwrite_keeping_size_and_date(large, small)
+        with pytest.raises(UserError, match=f"content of the photos has changed.*{re.escape(str(large))}"):
+            run(data=own)
+        large.write_bytes(original)
+        assert run(data=own).steps == 6
+    (tmp_path / "out" / "photos.npz").write_bytes(b"PK")
+    with pytest.raises(UserError, match=r"photos\.npz is damaged"):
+        run(data=own)
+
+
+def test_the_history_knows_the_classes_and_photos_that_were_trained_on(finished, data):
+    history = load(finished.model).history
+    held_out, photos = history["train"]["held_out"], sorted(data.glob("*/*.jpg"))
+    assert history["train"]["classes"] == sorted({folder.name for folder in data.iterdir()} - set(held_out))
+    assert trained_on(history, photos) == [photo.parent.name not in held_out for photo in photos]
+
+
+OUTSIDE_LOSS = """
+import torch
+
+class Centres(torch.nn.Module):
+    def __init__(self, num_classes, embedding_size, noise):
+        super().__init__()
+        self.centres, self.noise = torch.nn.Parameter(torch.randn(num_classes, embedding_size) / 20), noise
+
+    def forward(self, descriptors, labels):
+        return (descriptors + self.noise * torch.randn_like(descriptors) - self.centres[labels]).square().sum(1).mean()
+"""
+
+
+def test_an_outside_loss_with_weights_and_noise_resumes_exactly_unless_its_code_changed(run, interrupted, tmp_path):
+    (source := tmp_path / "centre_loss.py").write_text(OUTSIDE_LOSS)
+    changes = {"loss.name": f"{source}:Centres", "loss.options": {"noise": 0.01}}
+    interrupted(changes)
+    assert load_file(tmp_path / "out" / "checkpoint.safetensors")["adam.loss.centres.exp_avg"].any()
+    source.write_text(OUTSIDE_LOSS.replace("square", "abs"))
+    with pytest.raises(UserError, match=r"the code of loss\.name has changed"):
+        run(changes)
+    source.write_text(OUTSIDE_LOSS)
+    assert run(changes).losses == run(changes, out="alone").losses
+
+
+def test_the_smooth_ap_loss_gets_classes_of_one_size(run, data, tmp_path):
+    own = shutil.copytree(data, tmp_path / "own")
+    next(own.rglob("*.jpg")).unlink()
+    trained = run({"loss.name": "smooth-ap", "train.batch": 10, "train.steps": 1, "validation.classes": 0}, data=own)
+    assert 0 < trained.losses[0] < 1
+
+
+def test_a_run_forecasts_its_time_before_the_long_work_and_after_each_round(run, capsys, monkeypatch):
+    monkeypatch.setattr(Forecast, "revised", lambda forecast, first, step, seconds: 3600 * (6 - step))
+    run()
+    remarks = capsys.readouterr().err
+    assert remarks.index("This run should take about") < remarks.index("Clustering")
+    assert re.search(r"Step 3 of 6: .*; about 3 hours left", remarks) and "--config quick" not in remarks
+
+
+def test_a_run_too_long_for_a_cpu_names_the_recipes_that_fit(run, monkeypatch, capsys):
+    monkeypatch.setattr(trainer.Trainer, "run", lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        run({"train.steps": 10**10})
+    assert re.search(r"about [\d,]+ weeks on cpu.*--config quick.*--config dinov2", capsys.readouterr().err)
+
+
+def hosts_state():
+    generators = torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
+    flags = torch.is_grad_enabled(), torch.is_autocast_enabled("cpu"), torch.backends.cudnn.conv.fp32_precision
+    handlers = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
+    return generators, flags, handlers, torch.get_num_threads(), os.environ.get("NO_ALBUMENTATIONS_UPDATE")
+
+
+def test_the_callers_modes_do_not_reach_the_run_and_its_state_is_left_as_it_was(run, finished, monkeypatch):
+    monkeypatch.delenv("NO_ALBUMENTATIONS_UPDATE")
+    with torch.inference_mode(), torch.no_grad(), torch.autocast("cpu"):
+        before, trained = hosts_state(), run()
+        assert hosts_state() == before
+    assert trained.losses == finished.losses
 
 
 def test_a_damaged_or_newer_checkpoint_is_named(run, interrupted, tmp_path):
@@ -220,7 +328,7 @@ def test_a_run_that_learns_nothing_is_an_error(run, monkeypatch, tmp_path):
 
 def test_a_start_that_beats_training_is_kept_and_said_to_be(run, finished, monkeypatch):
     scores = iter([0.9, 0.5, 0.4])
-    monkeypatch.setattr(trainer, "class_scores", lambda feed, pools: [next(scores)] * 2)
+    monkeypatch.setattr(trainer, "class_scores", lambda loader, pools: [next(scores)] * 2)
     trained = run(model=finished.model)
     assert torch.equal(weights(trained.model), weights(finished.model))
     assert "STARTING weights" in trained.__rich__().plain and "starting weights" in trained.report.read_text()
@@ -246,6 +354,12 @@ def test_a_fine_tuned_model_keeps_its_image_settings_and_says_so(run, finished, 
     trained = run({"image.resize": "aspect", "train.steps": 1}, model=finished.model)
     assert load(trained.model).image == load(finished.model).image
     assert "keeps its own resize square (not aspect)" in capsys.readouterr().err
+
+
+def test_the_history_and_the_report_name_the_network_of_the_model_given(run, finished):
+    trained = run({"model.backbone": Config().model.backbone, "train.steps": 1}, model=finished.model)
+    assert load(trained.model).history["train"]["settings"]["model.backbone"] == "test_resnet"
+    assert "test_resnet" in trained.report.read_text() and "vgg16" not in trained.report.read_text()
 
 
 @pytest.mark.parametrize(("head", "augment"), [("token", False), ("gem", True), ("netvlad", False)])

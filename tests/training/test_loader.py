@@ -9,6 +9,7 @@ from landmark_retrieval.data.labelled import read_labelled
 from landmark_retrieval.threads import threaded_map
 from landmark_retrieval.training.augmentation import Augmentation
 from landmark_retrieval.training.loader import TrainingLoader
+from landmark_retrieval.training.pool_descriptors import describe_pool
 from landmark_retrieval.training.signals import Signals
 
 PHOTOS = np.arange(8)
@@ -21,7 +22,7 @@ def model(tiny_model):
 
 
 @pytest.fixture
-def feed_of(model, photo_classes, tiny_config, tmp_path):
+def loader_of(model, photo_classes, tiny_config, tmp_path):
     data = read_labelled(shutil.copytree(photo_classes, tmp_path / "data"))
 
     def make(cache_gb=1.0, precision="auto"):
@@ -32,40 +33,40 @@ def feed_of(model, photo_classes, tiny_config, tmp_path):
 
 
 @pytest.mark.parametrize("cache_gb", [0, 1])
-def test_mining_sees_the_descriptors_that_describe_gives(feed_of, model, cache_gb):
-    feed = feed_of(cache_gb, "float32")
-    expected = model.describe([feed.data.path(photo) for photo in PHOTOS], "float32")
-    np.testing.assert_allclose(feed.describe(PHOTOS, "")[1], expected, atol=1e-4)
+def test_mining_sees_the_descriptors_that_describe_gives(loader_of, model, cache_gb):
+    loader = loader_of(cache_gb, "float32")
+    expected = model.describe([loader.data.path(photo) for photo in PHOTOS], "float32")
+    np.testing.assert_allclose(describe_pool(loader, PHOTOS, "")[1], expected, atol=1e-4)
 
 
-def test_a_hit_reads_no_photo_and_equals_a_miss(feed_of, model, monkeypatch):
-    feed = feed_of()
-    [(missed, _)], first = feed.batches([[0, 1, 5]], 0), feed.describe(PHOTOS, "")[1]
+def test_a_hit_reads_no_photo_and_equals_a_miss(loader_of, model, monkeypatch):
+    loader = loader_of()
+    [(missed, _)], first = loader.batches([[0, 1, 5]], 0), describe_pool(loader, PHOTOS, "")[1]
     monkeypatch.setattr(model, "read", lambda *_, **__: pytest.fail("a photo was read"))
-    [(hit, _)] = feed.batches([[0, 1, 5]], 0)
+    [(hit, _)] = loader.batches([[0, 1, 5]], 0)
     assert torch.equal(hit, missed)
-    assert torch.equal(feed.describe(PHOTOS, "")[1], first)
+    assert torch.equal(describe_pool(loader, PHOTOS, "")[1], first)
 
 
-def test_the_cache_keeps_to_its_limit_across_runs_without_changing_results(feed_of, tmp_path):
-    results = [feed_of(cache_gb=3.5 * MAP_BYTES / 1e9).describe(PHOTOS, "")[1] for _ in range(2)]
+def test_the_cache_keeps_to_its_limit_across_runs_without_changing_results(loader_of, tmp_path):
+    results = [describe_pool(loader_of(cache_gb=3.5 * MAP_BYTES / 1e9), PHOTOS, "")[1] for _ in range(2)]
     assert len(list((tmp_path / "cache").rglob("*.safetensors"))) == 3
     assert torch.equal(*results)
 
 
-def test_a_cut_entry_and_an_edited_photo_are_computed_again(feed_of, tmp_path):
-    feed = feed_of()
-    before = feed.describe(PHOTOS, "")[1]
+def test_a_cut_entry_and_an_edited_photo_are_computed_again(loader_of, tmp_path):
+    loader = loader_of()
+    before = describe_pool(loader, PHOTOS, "")[1]
     [entry] = (tmp_path / "cache").rglob("0-*")
     entry.write_bytes(entry.read_bytes()[:1000])
-    shutil.copyfile(feed.data.path(7), feed.data.path(1))
-    torch.testing.assert_close(feed.describe(PHOTOS, "")[1][:2], before[[0, 7]])
+    shutil.copyfile(loader.data.path(7), loader.data.path(1))
+    torch.testing.assert_close(describe_pool(loader, PHOTOS, "")[1][:2], before[[0, 7]])
 
 
-def test_a_photo_lost_after_mining_marks_only_its_step(feed_of, capsys):
-    feed = feed_of()
-    feed.data.path(2).unlink()
-    assert [intact for _, intact in feed.batches([[0, 1, 4], [2, 3, 5]], 0)] == [True, False]
+def test_a_photo_lost_after_mining_marks_only_its_step(loader_of, capsys):
+    loader = loader_of()
+    loader.data.path(2).unlink()
+    assert [intact for _, intact in loader.batches([[0, 1, 4], [2, 3, 5]], 0)] == [True, False]
     assert "2.jpg" in capsys.readouterr().err
 
 

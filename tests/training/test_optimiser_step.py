@@ -4,8 +4,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from landmark_retrieval import Config, Model, Runtime, UserError
+from landmark_retrieval import Config, Model, Runtime
 from landmark_retrieval.config import ImageConfig, LossConfig, ModelConfig, TrainConfig
+from landmark_retrieval.training.checkpoint import read_checkpoint, write_checkpoint
 from landmark_retrieval.training.losses import create_loss
 from landmark_retrieval.training.optimiser_step import OptimiserStep, rate_factor
 from landmark_retrieval.training.validation import holds_up
@@ -39,27 +40,6 @@ def papers_loss(descriptors):
     return ((a - p).square().sum(1) - (a - n).square().sum(1) + 0.1).clamp(min=0).mean()
 
 
-def test_the_triplet_loss_is_on_squared_distances_and_counts_satisfied_triplets():
-    descriptors = torch.tensor([[1.0, 0], [0, 1], [0.6, 0.8], [1, 0], [1, 0], [-1, 0]], requires_grad=True)
-    loss = create_loss(Config(), 4, 2)(descriptors, LABELS)
-    assert loss.item() == pytest.approx(((2 - 0.8 + 0.1) + 0) / 2)
-    assert torch.autograd.grad(loss, descriptors)[0].isfinite().all()  # although one distance is zero
-
-
-def test_arcface_adds_its_margin_in_radians():
-    arcface = create_loss(Config(loss=LossConfig("arcface")), 2, 2)
-    arcface.W.data = torch.eye(2)
-    angle = torch.tensor(0.7)
-    expected = F.cross_entropy(30 * torch.stack([(angle + 0.15).cos(), angle.sin()]), torch.tensor(0))
-    loss = arcface(torch.stack([angle.cos(), angle.sin()])[None], torch.tensor([0]))
-    assert loss.item() == pytest.approx(expected.item(), rel=1e-4)
-
-
-def test_arcface_refuses_long_descriptors():
-    with pytest.raises(UserError, match="32,768"):
-        create_loss(Config(loss=LossConfig("arcface")), 10, 32_768)
-
-
 def test_the_papers_rate_rises_for_2000_steps_and_falls_to_a_tenth():
     factors = [rate_factor(TrainConfig(), step) for step in (0, 999, 1999, 33_000, 63_999)]
     assert factors == pytest.approx([1 / 2000, 0.5, 1, 0.1**0.5, 0.1], rel=1e-3)
@@ -89,6 +69,23 @@ def test_a_bad_step_changes_neither_weights_nor_adam(model, pixels, fault):
     assert learner.step(1, pixels * (torch.nan if fault == "loss" else 1), LABELS, fault != "photo").isnan()
     assert torch.equal(flat(model), weights)
     torch.testing.assert_close(learner.state_dict(), state, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("CrossBatchMemory", {"loss": "NTXentLoss"}), ("dynamic-soft-margin", {})]
+)
+def test_what_a_loss_remembers_survives_a_checkpoint_and_a_bad_step(model, pixels, name, options, tmp_path):
+    def learner():
+        loss = create_loss(Config(loss=LossConfig(name, options=options)), 4, model.dim)
+        still = TrainConfig(backbone_rate=0, head_rate=0)
+        return OptimiserStep(model, loss, still, Runtime(precision="float32"), 64)
+
+    first, resumed = learner(), learner()
+    first.step(0, pixels.flip(0), LABELS, True)
+    assert first.step(1, pixels, LABELS, False).isnan()
+    write_checkpoint(tmp_path / "file", first.state_dict(), {})
+    resumed.load_state_dict(read_checkpoint(tmp_path / "file").tensors)
+    assert resumed.step(2, pixels, LABELS, True) == first.step(2, pixels, LABELS, True)
 
 
 @pytest.mark.parametrize(

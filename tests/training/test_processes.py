@@ -5,9 +5,10 @@ import signal
 import time
 
 import pytest
+import torch
 
 from eval.inputs.gldv2_root import write_gldv2_root
-from eval.inputs.training_jobs import launch, small_config, write_classes
+from eval.inputs.training_jobs import launch, run_job, small_config, weights, write_classes
 from eval.reliability import training_kills, training_processes
 from eval.speed import training_scale
 from landmark_retrieval.training.checkpoint import read_checkpoint
@@ -23,6 +24,35 @@ def test_two_processes_with_one_triplet_between_them_give_the_weights_of_one(dat
     result = training_processes.compare(data, tmp_path, 2, {"train.batch": 1, "train.accumulate": 2})
     assert result["loss_difference"] < 1e-4
     assert result["weight_difference"] < 0.01
+
+
+def test_a_job_of_one_process_gives_the_weights_of_a_plain_run(data, tmp_path):
+    launch(data, tmp_path / "plain", small_config()).join()
+    assert run_job(data, tmp_path / "job", small_config(), processes=1) == [0]
+    torch.testing.assert_close(weights(tmp_path / "job"), weights(tmp_path / "plain"))
+
+
+IDLE_LAYER = """
+import torch
+from landmark_retrieval.models.heads.head import Head
+
+class Mean(Head):
+    def __init__(self, channels):
+        super().__init__()
+        self.dim, self.idle = channels, torch.nn.Linear(2, 2)
+
+    def forward(self, features):
+        return features.map.mean(dim=(2, 3))
+"""
+
+
+@pytest.mark.parametrize("part", ["backbone", "head"])
+def test_parameters_without_a_gradient_do_not_end_a_job(data, tmp_path, part):
+    """The transformer has an attention pool, as SigLIP has, which no head uses."""
+    (tmp_path / "idle_layer.py").write_text(IDLE_LAYER)
+    name = "test_vit3" if part == "backbone" else f"{tmp_path}/idle_layer.py:Mean"
+    config = small_config({f"model.{part}": name, "train.steps": 3, "train.accumulate": 2, "validation.classes": 0})
+    assert run_job(data, tmp_path / "out", config, processes=2) == [0, 0]
 
 
 def test_a_killed_run_ends_with_the_same_bits(data, tmp_path):
