@@ -7,6 +7,7 @@ import torch
 
 import landmark_retrieval
 from landmark_retrieval import cli, load
+from landmark_retrieval.arguments import parse
 from landmark_retrieval.training import initialisation
 
 TINY = ["--model.backbone", "test_resnet", "--init.weights", "random", "--model.clusters", "2"]
@@ -65,3 +66,27 @@ def test_faults_outside_the_program_end_with_a_message(
     output = capsys.readouterr()
     assert message in output.err
     assert not output.out
+
+
+def help_of(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        cli.main([command, "--help"])
+    return " ".join(capsys.readouterr().out.split())
+
+
+def test_help_lists_the_commands_own_settings_with_its_own_recipes_defaults(capsys):
+    extract, train = help_of("extract", capsys), help_of("train", capsys)
+    assert "dinov2.lvd142m)" in extract and "(default: 448)" in extract and "vgg16.tv_in1k" not in extract
+    assert "vgg16.tv_in1k" in train and "(default: 336)" in train and "--mining.gap" in train
+    assert not any(f"--{section}." in extract for section in ("train", "mining", "loss", "validation"))
+
+
+def test_options_are_accepted_with_hyphens_and_values_keep_theirs():
+    words = "train a-b --out=c-d --batch-size 3 --train.head-rate 1e-3 --no-clean --model.local_dim 2"
+    given = {"data": "a-b", "out": "c-d", "batch_size": 3, "train.head_rate": "1e-3", "clean": False}
+    assert parse(words.split()) == ("train", given | {"model.local_dim": "2"})
+    assert parse(["search", "--rerank-options", "{k: 1e-3}", "--", "s", "--a-b.jpg"])[1] == {
+        "store": "s",
+        "photos": ["--a-b.jpg"],
+        "rerank_options": {"k": 0.001},
+    }

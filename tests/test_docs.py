@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import landmark_retrieval
-from landmark_retrieval import cli, recipe
+from landmark_retrieval import recipe
+from landmark_retrieval.arguments import parse
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -32,4 +33,4 @@ def test_links_lead_somewhere_and_commands_parse(page):
     for command in re.findall(
         r"^landmark-retrieval (.*)", "".join(blocks(page, "sh")).replace("\\\n", ""), re.MULTILINE
     ):
-        cli._parse(shlex.split(command, comments=True))
+        parse(shlex.split(command, comments=True))

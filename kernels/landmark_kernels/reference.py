@@ -25,15 +25,19 @@ def local_vectors(features: Tensor, pools: Sequence[int]) -> Tensor:
 
 def soft_assignment(vectors: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """A = softmax(X Wᵀ + b): (B, N, D) to (B, N, K)."""
-    with torch.autocast(vectors.device.type, enabled=False):
+    with _without_autocast(vectors):
         return F.linear(vectors, weight.to(vectors.dtype), bias.to(vectors.dtype)).softmax(dim=2)
 
 
 def netvlad(features: Tensor, weight: Tensor, bias: Tensor, centroids: Tensor, pools: Sequence[int]) -> Tensor:
     """V = AᵀX − (ΣA) C, with each cluster's row normalised and then the whole: (B, D, H, W) to (B, K·D)."""
-    with torch.autocast(features.device.type, enabled=False):
+    with _without_autocast(features):
         vectors = local_vectors(features, pools)
         assignment = soft_assignment(vectors, weight, bias)
         mass = assignment.sum(dim=1).unsqueeze(2)
         residuals = assignment.transpose(1, 2) @ vectors - mass * centroids.to(vectors.dtype)
         return F.normalize(F.normalize(residuals, dim=2, eps=EPSILON).flatten(1), dim=1, eps=EPSILON)
+
+
+def _without_autocast(tensor: Tensor) -> torch.autocast:
+    return torch.autocast("cpu" if tensor.is_meta else tensor.device.type, enabled=False)

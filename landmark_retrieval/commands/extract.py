@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,14 +15,16 @@ from landmark_retrieval import distributed, progress
 from landmark_retrieval.config import Config, ImageConfig, ModelConfig, Runtime, recipe
 from landmark_retrieval.config.recipes import LABEL_FREE
 from landmark_retrieval.errors import UserError, some
-from landmark_retrieval.files import MODEL_MANIFEST, STORE_MANIFEST, STORE_MODEL, PathLike
-from landmark_retrieval.models.fingerprint import read_fingerprint
+from landmark_retrieval.files import MODEL_MANIFEST, STORE_MODEL, PathLike
+from landmark_retrieval.models.fingerprint import model_folder_of, read_fingerprint
 
 if TYPE_CHECKING:
     from landmark_retrieval.inference.describer import Describer
     from landmark_retrieval.store.manifest import Manifest
 
 _SAMPLE = 1000
+# A store that begins with fewer photos may grow in any direction, so generated scenes fill its head's sample up.
+_SMALLEST_SAMPLE = 48
 _LISTED = 20
 
 
@@ -100,7 +103,7 @@ def extract(
     else:
         describer = _make_model(root, names, config, runtime)
     if config is not None and (manifest is not None or model is not None):
-        _require_made_from(out / STORE_MODEL if model is None else _model_folder(model), recipe(config))
+        _require_made_from(out / STORE_MODEL if model is None else model_folder_of(model), recipe(config))
     distributed.barrier()  # all have looked at the store before the first one changes it
     as_stored = manifest is not None and manifest.as_stored
     update = update_store(out, root, names, describer, as_stored=as_stored, prune=prune)
@@ -117,15 +120,11 @@ def _model_of_store(
     from landmark_retrieval.store.opening import require_same_model
 
     if given is not None:
-        if fingerprint := read_fingerprint(_model_folder(given)):  # without one, loading says what is wrong
+        if fingerprint := read_fingerprint(model_folder_of(given)):  # without one, loading says what is wrong
             require_same_model(out, manifest, fingerprint)
         if not fingerprint or not model_is_intact(out, manifest.model):
             return _load_model(given, runtime)
     return partial(_load_model, out / STORE_MODEL, runtime)
-
-
-def _model_folder(source: PathLike) -> Path:
-    return Path(source, STORE_MODEL) if Path(source, STORE_MANIFEST).exists() else Path(source)
 
 
 def _load_model(source: PathLike, runtime: Runtime) -> "Describer":
@@ -136,14 +135,17 @@ def _load_model(source: PathLike, runtime: Runtime) -> "Describer":
 
 
 def _make_model(root: Path, names: list[str], config: Config | PathLike | None, runtime: Runtime) -> "Describer":
+    from landmark_retrieval.data.photos.formats import unreadable_format
     from landmark_retrieval.inference.describer import Describer
     from landmark_retrieval.training import initialisation
 
-    settings, names = recipe(config or LABEL_FREE), sorted(names)
+    settings = recipe(config or LABEL_FREE)
+    names = sorted(filterfalse(unreadable_format, names)) or names
     sample = initialisation.sample_photos(len(names), lambda index: root / names[index], settings)[:_SAMPLE]
     which = "the given recipe" if isinstance(config, Config) else f"the recipe {config or LABEL_FREE}"
     progress.say(f"Making a model from {which} ({settings.model.backbone}) and {len(sample):,} photos.")
-    model = initialisation.initialise(sample, settings, runtime)
+    scenes = max(0, min(_SMALLEST_SAMPLE, settings.init.photos) - len(sample))
+    model = initialisation.initialise(sample, settings, runtime, scenes)
     model.history["recipe"] = {key: asdict(settings)[key] for key in ("init", "whitening", "seed")}
     return Describer(model, runtime)
 

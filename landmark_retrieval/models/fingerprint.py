@@ -6,7 +6,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from landmark_retrieval.files import MODEL_MANIFEST
+from landmark_retrieval.files import MODEL_MANIFEST, STORE_MANIFEST, STORE_MODEL, PathLike
+
+
+def model_folder_of(source: PathLike) -> Path:
+    """A model folder itself, or the one that a store carries."""
+    return Path(source, STORE_MODEL) if Path(source, STORE_MANIFEST).exists() else Path(source)
+
+
+def weights_file(folder: Path, checksum: str) -> Path:
+    """Named by content, so that writing `model.json` is the one step that replaces a model."""
+    return folder / f"weights-{checksum[:12]}.safetensors"
 
 
 def fingerprint(description: Mapping[str, Any]) -> str:

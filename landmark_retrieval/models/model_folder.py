@@ -19,6 +19,7 @@ from landmark_retrieval.files import (
 )
 from landmark_retrieval.inference.devices import find_device
 from landmark_retrieval.inference.host import own_modes
+from landmark_retrieval.models.fingerprint import model_folder_of, weights_file
 from landmark_retrieval.models.model import Model
 from landmark_retrieval.models.restoring import require_restorable
 
@@ -40,7 +41,7 @@ def write(model: Model, folder: Path) -> None:
     if (folder / MODEL_MANIFEST).exists():
         read_description(folder)  # other tools use this name too
     description, content = model.serialised()
-    weights = _weights_file(folder, description["sha256"])
+    weights = weights_file(folder, description["sha256"])
     with written_aside(weights) as aside:
         aside.write_bytes(content)
     write_manifest(folder / MODEL_MANIFEST, "model", _VERSION, description)
@@ -56,24 +57,17 @@ def read_description(folder: Path) -> dict[str, Any]:
 @own_modes()
 def load(source: PathLike, device: str = "cpu") -> Model:
     """Open a model folder, or the model that a store carries. Needs no network, and imports no code."""
-    folder = Path(source)
-    if not folder.is_dir():
+    folder = model_folder_of(source)
+    if not Path(source).is_dir():
         raise UserError(f"There is no model or store at {folder}. `init` and `train` make a model.")
-    if (folder / STORE_MANIFEST).exists():
-        folder /= STORE_MODEL
     if not (folder / MODEL_MANIFEST).exists() and (folder / RUN_MANIFEST).exists():
         raise UserError(f"The training run in {folder} has not finished. Run its `train` command again.")
     description = read_description(folder)
     try:
-        content = _weights_file(folder, description["sha256"]).read_bytes()
+        content = weights_file(folder, description["sha256"]).read_bytes()
         if hashlib.sha256(content).hexdigest() != description["sha256"]:
             raise ValueError("its weights fail their checksum")
         model = Model.from_description(description, safetensors.torch.load(content))
     except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
         raise UserError(f"The model {folder} is damaged: {error}. Restore it from a copy.") from error
     return model.to(find_device(device))
-
-
-def _weights_file(folder: Path, checksum: str) -> Path:
-    """Named by content, so that writing the manifest is the one step that replaces a model."""
-    return folder / f"weights-{checksum[:12]}.safetensors"

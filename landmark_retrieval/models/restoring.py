@@ -18,6 +18,8 @@ _REMEDY = "Make the change in a subclass of Head or Backbone, with its state in 
 @own_modes()
 def require_restorable(model: Model) -> None:
     """Build the model again from what would be stored, and compare the two's layers and output."""
+    if "<locals>" in type(model.head).__qualname__:
+        raise UserError("This model could not be loaded again. Define its head at the top level of a module.")
     try:
         twin = Model.from_description(json.loads(json.dumps(model.description())), model.state_dict())
     except (TypeError, ValueError, RuntimeError) as error:

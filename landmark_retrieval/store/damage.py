@@ -10,7 +10,7 @@ import numpy as np
 
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import MODEL_MANIFEST, STORE_MODEL, read_manifest
-from landmark_retrieval.models.fingerprint import read_fingerprint
+from landmark_retrieval.models.fingerprint import read_fingerprint, weights_file
 from landmark_retrieval.store.catalogue import Catalogue
 from landmark_retrieval.store.shards import NO_CHECKSUM, VALUE, are_intact, row_checksums
 
@@ -24,7 +24,7 @@ def model_is_intact(store: Path, fingerprint: str | None) -> bool:
         return False
     with suppress(UserError, FileNotFoundError):
         expected = read_manifest(folder / MODEL_MANIFEST, "model", sys.maxsize)["sha256"]  # `load` judges the version
-        with (folder / f"weights-{expected[:12]}.safetensors").open("rb") as weights:
+        with weights_file(folder, expected).open("rb") as weights:
             return hashlib.file_digest(weights, "sha256").hexdigest() == expected
     return False
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from landmark_retrieval import Describer, Photo, Runtime, init, load, recipe, train
+from landmark_retrieval import Describer, Photo, Runtime, extract, init, load, recipe, train
 from landmark_retrieval.ranking.explanation import contributions
 from landmark_retrieval.ranking.local_matching import Matcher
 
@@ -76,3 +76,27 @@ def test_fine_tuning_fits_it_again_to_the_new_weights(folder, tmp_path):
         folder / "photos", out=tmp_path, model=folder / "model", config=recipe("dinov2", changes), runtime=EXACT
     )
     assert not load(run.model).upright.weight.equal(load(folder / "model").upright.weight)
+
+
+def test_a_turn_stands_only_if_the_turned_photo_looks_upright(folder):
+    model, photo = load(folder / "model"), scene(100)
+    assert [output.turns for output in Describer(model, EXACT).stream([photo, np.rot90(photo)])] == [0, 1]
+    # As a classifier that knows one scene does with another, this one now calls every photo sideways.
+    model.upright.bias[1] += 50
+    assert [output.turns for output in Describer(model, EXACT).stream([photo])] == [0]
+    model.upright.margin = None  # as in a model of format 2
+    assert [output.turns for output in Describer(model, EXACT).stream([photo])] == [1]
+
+
+def test_a_store_begun_on_sideways_photos_does_not_turn_later_upright_ones(tmp_path):
+    for seed in range(24):
+        Image.fromarray(np.rot90(scene(seed))).save(tmp_path / f"{seed}.png")
+    extract(tmp_path, out=tmp_path / ".store", config=recipe("dinov2", SMALL), runtime=EXACT)
+    assert extract(write_scenes(tmp_path, 6), out=tmp_path / ".store", runtime=EXACT).turned == {}
+
+
+def test_extract_says_which_photos_it_turned(folder, tmp_path):
+    for turns in 0, 1, 3:
+        Image.fromarray(np.rot90(scene(100), turns)).save(tmp_path / f"{turns}.png")
+    result = extract(tmp_path, out=tmp_path / ".store", model=folder / "model", runtime=EXACT)
+    assert result.turned == {"1.png": 90, "3.png": 270}
