@@ -58,11 +58,10 @@ def weigh(
 
 
 def _stands_out(ascending: np.ndarray) -> bool:
-    """Whether the best similarities lie far above the rest, or apart from them."""
-    count, upper = len(ascending), ascending[len(ascending) // 2 :]
-    # The highest of N normal values lies about √(2 ln N) deviations above their mean.
-    is_far = ascending[-1] - ascending.mean() > (math.sqrt(2 * math.log(count)) + 1) * ascending.std()
-    return bool(is_far or (count >= _FEWEST_PHOTOS and np.diff(upper).max() > 0.6 * np.ptp(upper)))
+    """Whether the best similarity is beyond noise: the highest of N normal values is seldom √(2 ln N) deviations up."""
+    # The deviation is taken from the lower half, which true matches do not widen.
+    count, (low, middle) = len(ascending), np.quantile(ascending, [0.16, 0.5])
+    return count >= _FEWEST_PHOTOS and ascending[-1] - middle > (math.sqrt(2 * math.log(count)) + 0.7) * (middle - low)
 
 
 def _unit(rows: Any) -> np.ndarray:
