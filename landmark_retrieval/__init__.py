@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from landmark_retrieval.data.photos.reading import Photo as Photo
     from landmark_retrieval.errors import UserError as UserError
     from landmark_retrieval.inference.describer import Describer as Describer
+    from landmark_retrieval.models.backbones.backbone import Backbone as Backbone
+    from landmark_retrieval.models.backbones.backbone import Features as Features
+    from landmark_retrieval.models.heads.head import Head as Head
     from landmark_retrieval.models.model import Model as Model
     from landmark_retrieval.models.model_folder import load as load
     from landmark_retrieval.models.model_folder import save as save
@@ -41,6 +44,9 @@ _HOMES = {
     "load": "models.model_folder",
     "save": "models.model_folder",
     "Model": "models.model",
+    "Backbone": "models.backbones.backbone",
+    "Features": "models.backbones.backbone",
+    "Head": "models.heads.head",
 }
 __all__ = list(_HOMES)
 

@@ -2,7 +2,7 @@
 
 from landmark_retrieval.config.model_settings import ImageConfig, InitConfig, ModelConfig, WhiteningConfig
 from landmark_retrieval.config.recipes import Config, recipe, recipe_names
-from landmark_retrieval.config.runtime import Precision, Rerank, Runtime
+from landmark_retrieval.config.runtime import Precision, Runtime
 from landmark_retrieval.config.search_settings import BenchmarkConfig, RerankConfig
 from landmark_retrieval.config.training_settings import LossConfig, MiningConfig, TrainConfig, ValidationConfig
 
@@ -15,7 +15,6 @@ __all__ = [
     "MiningConfig",
     "ModelConfig",
     "Precision",
-    "Rerank",
     "RerankConfig",
     "Runtime",
     "TrainConfig",

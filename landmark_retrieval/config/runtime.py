@@ -6,7 +6,6 @@ from typing import Literal, Self
 from landmark_retrieval.config.checks import check_fields
 
 Precision = Literal["auto", "float32", "bfloat16", "float16", "int8"]
-Rerank = Literal["expansion", "superglobal", "neighbours", "local"]
 
 
 @dataclass(frozen=True)

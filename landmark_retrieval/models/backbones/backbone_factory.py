@@ -13,6 +13,7 @@ from landmark_retrieval import parts
 from landmark_retrieval.config import ImageConfig, ModelConfig
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.models.backbones.backbone import Backbone
+from landmark_retrieval.models.backbones.foreign import FOREIGN, create_foreign
 from landmark_retrieval.models.backbones.timm_networks import FeatureNetwork, WholeNetwork
 from landmark_retrieval.models.backbones.transformer import Transformer
 from landmark_retrieval.models.backbones.vgg import VGG
@@ -27,6 +28,8 @@ _LOADING_OPTIONS = "pretrained", "checkpoint_path", "cache_dir"
 
 def create_backbone(config: ModelConfig, image: ImageConfig, weights: str, attention: bool, layout: int) -> Backbone:
     """`weights` is pretrained, random, or the path of a file with the timm model's weights."""
+    if config.backbone == FOREIGN:
+        return create_foreign(config)
     if parts.is_import_path(config.backbone):
         if weights not in ("pretrained", "random"):
             raise UserError(f"init.weights is for timm's backbones. Have {config.backbone} load {weights} itself.")
