@@ -2,7 +2,7 @@
 
 from functools import partial
 
-NAMES = "recipes", "baseline", "reranking", "compact", "ablation"
+NAMES = "recipes", "reranking", "compact", "ablation"
 SETS = "Oxford-845", "Holidays-402"
 
 
@@ -29,11 +29,15 @@ def scores(table, result):
         )
 
 
+def held_out(result):
+    yield "", "Held-out mAP before training", "After"
+    for row in (row for row in result["tables"]["recipes"] if "held_out" in row):
+        yield row["label"], *(f"{score:.1f}" for score in row["held_out"])
+
+
 def costs(result):
-    yield "", "Values", "Photos/s", "Held-out mAP, before and after training"
-    for row in (row for rows in result["tables"].values() for row in rows if "held_out" in row):
-        held_out = "{:.1f} to {:.1f}".format(*row["held_out"]) if row["held_out"] else ""
-        yield row["label"], f"{row['dim']:,}", f"{result['photos_per_second'][row['label']]:.1f}", held_out
+    yield "Model", "Values", "Photos/s"
+    yield from ((name, f"{row['dim']:,}", f"{row['photos_per_second']:.1f}") for name, row in result["models"].items())
 
 
 def precision(result):
@@ -47,4 +51,5 @@ def precision(result):
 
 
 TABLES = {name: ("accuracy", partial(scores, name)) for name in NAMES}
-TABLES |= {"costs": ("accuracy", costs), "precision": ("precision", precision), "avx2": ("precision_avx2", precision)}
+TABLES |= {"held_out": ("accuracy", held_out), "costs": ("recipe_speed", costs)}
+TABLES |= {"precision": ("precision", precision), "avx2": ("precision_avx2", precision)}

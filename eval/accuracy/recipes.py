@@ -12,11 +12,10 @@ import numpy as np
 import torch
 
 from eval.accuracy.trained_models import BENCHMARKS, make, parser, score
-from eval.harness import DATA, record, side_by_side
+from eval.harness import DATA, record
 from landmark_retrieval import Describer, compare, evaluate, load
 from landmark_retrieval.benchmarks.protocols import open_benchmark
 from landmark_retrieval.commands.evaluate import Evaluation
-from landmark_retrieval.config import ImageConfig
 from landmark_retrieval.data.photos.listing import list_photos
 from landmark_retrieval.evaluation import model_descriptors
 from landmark_retrieval.evaluation.descriptor_cache import DescriptorCache
@@ -31,7 +30,7 @@ class Row(NamedTuple):
 
 
 START, QUICK, BEST, DINO = "`paper`, init", "`quick`, trained", "`vgg16-best`, trained", "`dinov2`, init"
-BASELINE, RESIZED = "Class token, 336 px square", "Class token, 448 px"
+RESIZED = "Class token, 448 px"
 TOKEN = "Class token, 448 px, turned upright"
 METHODS = "expansion", "superglobal", "neighbours", "local"
 TABLES = {
@@ -40,17 +39,10 @@ TABLES = {
         QUICK: Row("train-quick", START),
         "`vgg16-best`, init": Row("init-vgg16-best", START),
         BEST: Row("train-vgg16-best", "`vgg16-best`, init"),
-        BASELINE: Row("token-336"),
-        RESIZED: Row("token-448", BASELINE),
+        RESIZED: Row("token-448"),
         TOKEN: Row("token-upright", RESIZED),
         DINO: Row("init-dinov2", TOKEN),
         "`dinov2`, trained": Row("train-dinov2", DINO),
-    },
-    "baseline": {
-        "`dinov2` from `init`": Row("init-dinov2", BASELINE),
-        "`dinov2` from `train`": Row("train-dinov2", BASELINE),
-        "`dinov2` from `init`, `--rerank neighbours`": Row("init-dinov2", BASELINE, {"rerank": "neighbours"}),
-        "`dinov2` from `init`, `--rerank local`": Row("init-dinov2", BASELINE, {"rerank": "local"}),
     },
     "reranking": {
         **{f"{BEST} + `{name}`": Row("train-vgg16-best", BEST, {"rerank": name}) for name in METHODS},
@@ -76,7 +68,7 @@ def score_compact(model: Path, cache: Path, dim: int) -> Evaluation:
     """Whitening is the model's last layer, so it can be fitted on and applied to descriptors that are kept."""
     descriptor_cache, results = DescriptorCache(Describer(load(model)), cache), []
     sample, *_ = descriptor_cache.whole(DATA / "landmarks", list_photos(DATA / "landmarks"), as_stored=False)
-    whitening = fit_whitening(torch.tensor(np.asarray(sample)).half(), dim)
+    whitening = fit_whitening(torch.tensor(np.asarray(sample)).half(), dim, torch.device("cpu"))
     for name in BENCHMARKS:
         benchmark = open_benchmark(name, DATA, None)
         benchmark = benchmark.keeping(
@@ -92,18 +84,8 @@ def score_compact(model: Path, cache: Path, dim: int) -> Evaluation:
     return Evaluation(results)
 
 
-def photos_per_second(models: dict[str, tuple[Path, tuple | None]]) -> dict[str, float]:
-    """Describing 24 of Oxford's 1,024-px JPEGs, with each model at the given sizes or its own."""
-    photos, contenders = sorted((DATA / "oxford/jpg").glob("*.jpg"))[::35][:24], {}
-    for label, (folder, sizes) in models.items():
-        model = load(folder)
-        model.image = ImageConfig(sizes or model.image.sizes, model.image.resize)
-        contenders[label] = partial(Describer(model).describe, photos)
-    return {label: len(photos) / seconds for label, seconds in side_by_side(contenders, repeats=2).items()}
-
-
 def main():
-    work, done, scored, tables, timed = parser(__doc__).parse_args().work, {}, {}, {}, {}
+    work, done, scored, tables = parser(__doc__).parse_args().work, {}, {}, {}
     for table, rows in TABLES.items():
         for label, row in rows.items():
             made, options = make(work, row.model), row.options or {}
@@ -116,11 +98,10 @@ def main():
                 found[result.label] = {"map": result.map, "interval": result.settings[result.headline].interval}
             for paired in compare(scored[row.against], scored[label]).differences if row.against else ():
                 found[paired.label] |= {"difference": paired.difference, "paired_interval": paired.interval}
-            if table == "recipes" or "sizes" in options:
-                timed[label] = made.model, options.get("sizes")
-                found["held_out"] = hasattr(made, "validation") and [made.validation[s] for s in (0, made.kept_step)]
+            if table == "recipes" and hasattr(made, "validation"):
+                found["held_out"] = [made.validation[step] for step in (0, made.kept_step)]
             tables.setdefault(table, []).append(found)
-    record("accuracy", {"tables": tables, "photos_per_second": photos_per_second(timed)})
+    record("accuracy", {"tables": tables})
 
 
 if __name__ == "__main__":

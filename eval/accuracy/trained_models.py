@@ -17,7 +17,6 @@ MODELS = {
     "train-semi-hard": (train, "quick", {"mining.kind": "semi-hard"}),
     "init-vgg16-best": (init, "vgg16-best", {}),
     "train-vgg16-best": (train, "vgg16-best", {}),
-    "token-336": (init, "dinov2", CLASS_TOKEN | {"image.sizes": [336], "image.resize": "square"}),
     "token-448": (init, "dinov2", CLASS_TOKEN),
     "token-upright": (init, "dinov2", CLASS_TOKEN | {"init.upright": True}),
     "init-dinov2": (init, "dinov2", {}),

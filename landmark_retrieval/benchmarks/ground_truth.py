@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from landmark_retrieval.benchmarks import locating
 from landmark_retrieval.benchmarks.metrics import Metric, trapezoidal_ap
+from landmark_retrieval.data.downloads.data_set import DataSet
 from landmark_retrieval.errors import UserError
 
 
@@ -31,6 +32,7 @@ class Protocol:
         reader: From the protocol, its folder, and the names of the photos that were seen.
         whole: None for a user's own photos, which are known by their paths and shown as a viewer would.
         published: Papers' mAP under the full protocol, by source.
+        download: Its files and their addresses, if they are fetched all at once.
         list_file: The file that names all its photos.
         tool_file: The file in which a well-known tool lists its photos in another order.
         extras: The metrics shown beside mAP.
@@ -45,6 +47,7 @@ class Protocol:
     reader: "Callable[[Protocol, Path, Collection[str]], Benchmark]"
     whole: PublishedCounts | None = None
     published: Mapping[str, float] = field(default_factory=dict)
+    download: DataSet | None = None
     list_file: str = ""
     tool_file: str = ""
     ap: Metric = trapezoidal_ap

@@ -8,9 +8,11 @@ from pathlib import Path
 from landmark_retrieval.benchmarks.ground_truth import Benchmark, Protocol, PublishedCounts, Query, Truth
 from landmark_retrieval.benchmarks.locating import find, stem
 from landmark_retrieval.data.csv_files import read_table
+from landmark_retrieval.data.downloads.data_set import DataSet, Source
 from landmark_retrieval.errors import UserError, some
 from landmark_retrieval.files import read_lines
 
+_INRIA = "ftp://ftp.inrialpes.fr/pub/lear/douze/data", "http://pascal.inrialpes.fr/data/holidays"
 _PHOTO = re.compile("1[0-4][0-9]{4}")
 _QUARTERS = {"0": 0, "90": 1, "180": 2, "270": 3, "-90": 3, "-180": 2, "-270": 1}
 
@@ -62,6 +64,7 @@ PROTOCOL = Protocol(
         "Vaccaro et al. 2020: both pools, 336 px, turned upright": 92.3,
         "Vaccaro et al. 2020: both pools, 224 + 336 + 504 px, turned upright": 93.2,
     },
+    download=DataSet((Source("jpg1.tar.gz", _INRIA), Source("jpg2.tar.gz", _INRIA))),
     list_file="holidays_images.dat",
     read_turns=_read_turns,
 )

@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from landmark_retrieval.benchmarks import oxford_paris_files as files
 from landmark_retrieval.benchmarks.ground_truth import (
     Benchmark,
     Order,
@@ -21,6 +22,7 @@ from landmark_retrieval.benchmarks.ground_truth import (
 from landmark_retrieval.benchmarks.locating import find, stem
 from landmark_retrieval.benchmarks.metrics import precision_at
 from landmark_retrieval.benchmarks.plain_pickle import load_plain
+from landmark_retrieval.data.downloads.data_set import DataSet
 from landmark_retrieval.errors import UserError, some
 from landmark_retrieval.files import read_lines, read_text
 
@@ -36,10 +38,6 @@ class _City:
     corrupt: frozenset[str] = frozenset()
 
 
-_OXFORD_TAGS = (
-    "all_souls|ashmolean|balliol|bodleian|christ_church|cornmarket|hertford|jesus|keble|magdalen|new|oriel|"
-    "oxford|pitt_rivers|radcliffe_camera|trinity|worcester"
-)
 _PARIS_CORRUPT = {
     "louvre": (136, 146),
     "moulinrouge": (422,),
@@ -50,7 +48,7 @@ _PARIS_CORRUPT = {
     "sacrecoeur": (299, 330, 353),
     "triomphe": (662, 833, 863, 867),
 }
-_OXFORD = _City("gt_files_170407.tgz", re.compile(rf"({_OXFORD_TAGS})_[0-9]{{6}}"))
+_OXFORD = _City("gt_files_170407.tgz", re.compile(rf"({files.OXFORD_TAGS})_[0-9]{{6}}"))
 _PARIS = _City(
     "paris_120310.tgz",
     re.compile("paris_[a-z]+_[0-9]{6}"),
@@ -172,19 +170,24 @@ def _name_among(queries: list[Query], pickled: Query) -> str:
     return max(same_photo, key=lambda query: query.box == pickled.box, default=pickled).name
 
 
-def _classic(name: str, title: str, city: _City, whole: PublishedCounts, figures: list[float]) -> Protocol:
+def _classic(
+    name: str, title: str, city: _City, download: DataSet, whole: PublishedCounts, figures: list[float]
+) -> Protocol:
     rows = "NetVLAD baseline", "both pools, 336 px", "both pools, 224 + 336 + 504 px"
     published = {f"Vaccaro et al. 2020: {row}": figure for row, figure in zip(rows, figures, strict=True)}
     reader, revisited, cirtorch = partial(_read_classic, city), f"gnd_r{name}.pkl", f"gnd_{name}.pkl"
-    return Protocol(name, title, reader, whole, published, list_file=revisited, tool_file=cirtorch, famous=True)
+    return Protocol(
+        name, title, reader, whole, published, download, list_file=revisited, tool_file=cirtorch, famous=True
+    )
 
 
-def _revisited(name: str, title: str, whole: PublishedCounts) -> Protocol:
+def _revisited(name: str, title: str, download: DataSet, whole: PublishedCounts) -> Protocol:
     return Protocol(
         name=name,
         title=title,
         reader=_read_revisited,
         whole=whole,
+        download=download,
         list_file=f"gnd_{name}.pkl",
         extras={f"mP@{k}": partial(precision_at, k=k) for k in (1, 5, 10)},
         settings=("easy", "medium", "hard"),
@@ -198,6 +201,7 @@ PROTOCOLS = (
         "oxford5k",
         "Oxford",
         _OXFORD,
+        files.OXFORD5K,
         PublishedCounts(55, 5063, "e30399f3c9f7ab3f", "99cd7ca7cce3affa"),
         [71.6, 83.0, 83.8],
     ),
@@ -205,9 +209,12 @@ PROTOCOLS = (
         "paris6k",
         "Paris",
         _PARIS,
+        files.PARIS6K,
         PublishedCounts(55, 6392, "1362c2a7a13592e5", "e4c43c95a0bea351"),
         [79.7, 88.4, 89.3],
     ),
-    _revisited("roxford5k", "ROxford", PublishedCounts(70, 4993, "c6478d289c02f1cf", "8d50f79a27d84402")),
-    _revisited("rparis6k", "RParis", PublishedCounts(70, 6322, "d6adcab24ea7ee3b", "415cb0ed62a2c4f1")),
+    _revisited(
+        "roxford5k", "ROxford", files.ROXFORD5K, PublishedCounts(70, 4993, "c6478d289c02f1cf", "8d50f79a27d84402")
+    ),
+    _revisited("rparis6k", "RParis", files.RPARIS6K, PublishedCounts(70, 6322, "d6adcab24ea7ee3b", "415cb0ed62a2c4f1")),
 )

@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from rich.text import Text
 
-from landmark_retrieval.data.downloads import addresses
-from landmark_retrieval.data.downloads.addresses import Name, Split
-from landmark_retrieval.data.downloads.catalogue import Edition
+from landmark_retrieval.data import gldv2_files
+from landmark_retrieval.data.downloads.data_set import Edition
+from landmark_retrieval.data.gldv2_files import Split
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import PathLike
+
+Name = Literal["gldv2", "oxford5k", "paris6k", "holidays", "roxford5k", "rparis6k"]
 
 
 @dataclass(frozen=True)
@@ -57,19 +59,20 @@ def download(
         workers: How many files to fetch at a time.
         mirror: An address to fetch from in place of the publisher's, with the files under the same names.
     """
+    from landmark_retrieval.benchmarks.protocols import PROTOCOLS
     from landmark_retrieval.data.downloads.fetching import fetch
 
     _check(name, split, shards, clean, workers, mirror)
     folder = Path(directory)
-    if name != "gldv2":
-        return Downloaded(name, folder, *fetch(addresses.BENCHMARKS[name].mirrored(mirror), folder, workers))
+    if data_set := PROTOCOLS[name].download:
+        return Downloaded(name, folder, *fetch(data_set.mirrored(mirror), folder, workers))
 
     from landmark_retrieval.data import gldv2_training
 
-    archives = addresses.gldv2_shards(split, shards).mirrored(mirror)
+    archives = gldv2_files.archives(split, shards).mirrored(mirror)
     # The lists come first, since the clean one says which photos to keep.
-    lists = fetch(addresses.gldv2_lists(split, clean).mirrored(mirror), folder, workers)
-    keep = gldv2_training.listed_in(folder / addresses.CLEAN_LIST) if split == "train" and clean else None
+    lists = fetch(gldv2_files.lists(split, clean).mirrored(mirror), folder, workers)
+    keep = gldv2_training.listed_in(folder / gldv2_files.CLEAN_LIST) if split == "train" and clean else None
     photos = fetch(archives, folder, workers, keep)
     return Downloaded(name, folder, lists.new + photos.new, lists.unchanged + photos.unchanged)
 

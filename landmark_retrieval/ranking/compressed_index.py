@@ -148,9 +148,13 @@ def _projection(store: Store, rng: np.random.Generator) -> np.ndarray | None:
     dim = store.manifest.dim
     if dim <= _LONGEST:
         return np.eye(dim + 1, dim, dtype=np.float32) if dim % 2 else None
-    sample = store.rows(_sample(store, 2 * _PROJECTED, rng))
-    values, vectors = np.linalg.eigh(sample @ sample.T)
-    directions = (vectors / np.sqrt(values.clip(min=1e-4)))[:, -_PROJECTED:].T @ sample
+    import torch
+
+    from landmark_retrieval.models.pca import principal_components
+
+    # With the origin among them, the directions also span what the rows have in common.
+    sample = torch.from_numpy(np.pad(store.rows(_sample(store, 2 * _PROJECTED, rng)), ((0, 1), (0, 0))))
+    directions = principal_components(sample, min(_PROJECTED, len(sample) - 1), sample.device)[1].numpy()
     return np.pad(directions, ((0, len(directions) % 2), (0, 0)))
 
 

@@ -8,7 +8,7 @@ from threading import Event
 from typing import NamedTuple
 
 from landmark_retrieval import progress
-from landmark_retrieval.data.downloads.catalogue import DataSet, Edition
+from landmark_retrieval.data.downloads.data_set import DataSet, Edition
 from landmark_retrieval.data.downloads.file_job import FileJob, UnavailableError, work_lock
 from landmark_retrieval.errors import UserError
 

@@ -18,7 +18,7 @@ from filelock import FileLock
 from landmark_retrieval import progress
 from landmark_retrieval.data.downloads import archives, hand_copies
 from landmark_retrieval.data.downloads.archives import BadFileError
-from landmark_retrieval.data.downloads.catalogue import Source
+from landmark_retrieval.data.downloads.data_set import Source
 from landmark_retrieval.data.downloads.transfer import Transfer
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import read_manifest, read_text, write_manifest

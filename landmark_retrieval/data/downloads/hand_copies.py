@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from landmark_retrieval.data.downloads import archives
 from landmark_retrieval.data.downloads.archives import BadFileError
-from landmark_retrieval.data.downloads.catalogue import Source
+from landmark_retrieval.data.downloads.data_set import Source
 
 _REPEAT = re.compile(r" ?\([0-9]+\)|-[0-9]+(?=\.)|\.[0-9]+$")  # how browsers and wget number a second download
 _TAR = re.compile(r"(\.(tar|tgz|gz))+$")

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from landmark_retrieval.data.downloads import addresses
-from landmark_retrieval.data.downloads.catalogue import DataSet
+from landmark_retrieval.benchmarks.protocols import PROTOCOLS
+from landmark_retrieval.data import gldv2_files
+from landmark_retrieval.data.downloads.data_set import DataSet
 from landmark_retrieval.errors import UserError
 from tests.data.downloads.publishing import PAGE, files_in, tar
 
@@ -22,9 +23,9 @@ def publishers(server, monkeypatch):
             for source in sources
         )
 
-    for name, real in addresses.BENCHMARKS.items():
+    for name, real in [(name, protocol.download) for name, protocol in PROTOCOLS.items() if protocol.download]:
         editions = tuple(replace(edition, sources=local(edition.sources)) for edition in real.editions)
-        monkeypatch.setitem(addresses.BENCHMARKS, name, DataSet(local(real.sources), editions))
+        monkeypatch.setitem(PROTOCOLS, name, replace(PROTOCOLS[name], download=DataSet(local(real.sources), editions)))
     return server
 
 
@@ -48,12 +49,12 @@ def test_the_error_names_every_address_and_the_way_by_kaggle(publishers):
 
 
 def test_all_shards_are_the_default():
-    assert [len(addresses.gldv2_shards(split, None).sources) for split in ("train", "retrieval")] == [500, 120]
+    assert [len(gldv2_files.archives(split, None).sources) for split in ("train", "retrieval")] == [500, 120]
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)
 @given(st.lists(st.lists(st.integers(0, 499), min_size=1, max_size=2).map(sorted), min_size=1, max_size=4))
 def test_ranges_include_both_ends_and_each_shard_once(ranges):
-    shards = addresses.gldv2_shards("train", ", ".join("-".join(map(str, ends)) for ends in ranges)).sources
+    shards = gldv2_files.archives("train", ", ".join("-".join(map(str, ends)) for ends in ranges)).sources
     expected = [n for n in range(500) if any(ends[0] <= n <= ends[-1] for ends in ranges)]
     assert [int(shard.name[-7:-4]) for shard in shards] == expected
