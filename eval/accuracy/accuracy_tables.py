@@ -2,7 +2,7 @@
 
 from functools import partial
 
-NAMES = "recipes", "reranking", "compact", "ablation"
+NAMES = "recipes", "reranking", "compact"
 SETS = "Oxford-845", "Holidays-402"
 
 
@@ -51,5 +51,6 @@ def precision(result):
 
 
 TABLES = {name: ("accuracy", partial(scores, name)) for name in NAMES}
+TABLES |= {"ablation": ("ablation", partial(scores, "ablation"))}
 TABLES |= {"held_out": ("accuracy", held_out), "costs": ("recipe_speed", costs)}
 TABLES |= {"precision": ("precision", precision), "avx2": ("precision_avx2", precision)}

@@ -37,6 +37,7 @@ TABLES = {
     "recipes": {
         START: Row("init-quick"),
         QUICK: Row("train-quick", START),
+        "… at 224 + 336 + 504 px": Row("train-quick", QUICK, {"sizes": (224, 336, 504)}),
         "`vgg16-best`, init": Row("init-vgg16-best", START),
         BEST: Row("train-vgg16-best", "`vgg16-best`, init"),
         RESIZED: Row("token-448"),
@@ -55,7 +56,7 @@ TABLES = {
         for dim in (512, 128)
     },
     "ablation": {
-        "224 + 336 + 504 px": Row("train-quick", QUICK, {"sizes": (224, 336, 504)}),
+        QUICK: Row("train-quick"),
         "2×2 pool only": Row("train-2x2", QUICK),
         "3×3 pool only": Row("train-3x3", QUICK),
         "Hard triplets only": Row("train-hard", QUICK),
@@ -85,8 +86,13 @@ def score_compact(model: Path, cache: Path, dim: int) -> Evaluation:
 
 
 def main():
-    work, done, scored, tables = parser(__doc__).parse_args().work, {}, {}, {}
+    options = parser(__doc__)
+    options.add_argument("--ablation", action="store_true", help="the ablation, in place of the other tables")
+    arguments, done, scored, tables = options.parse_args(), {}, {}, {}
+    work = arguments.work
     for table, rows in TABLES.items():
+        if (table == "ablation") != arguments.ablation:
+            continue
         for label, row in rows.items():
             made, options = make(work, row.model), row.options or {}
             run = partial(score_compact, dim=row.dim) if row.dim else partial(score, **options)
@@ -98,10 +104,10 @@ def main():
                 found[result.label] = {"map": result.map, "interval": result.settings[result.headline].interval}
             for paired in compare(scored[row.against], scored[label]).differences if row.against else ():
                 found[paired.label] |= {"difference": paired.difference, "paired_interval": paired.interval}
-            if table == "recipes" and hasattr(made, "validation"):
+            if table == "recipes" and not options and hasattr(made, "validation"):
                 found["held_out"] = [made.validation[step] for step in (0, made.kept_step)]
             tables.setdefault(table, []).append(found)
-    record("accuracy", {"tables": tables})
+    record("ablation" if arguments.ablation else "accuracy", {"tables": tables})
 
 
 if __name__ == "__main__":
