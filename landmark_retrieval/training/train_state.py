@@ -7,6 +7,8 @@ from landmark_retrieval.training.rounds import RoundPlan
 
 @dataclass
 class TrainState:
+    """It is saved as JSON, under `position` in a checkpoint's values."""
+
     step: int = 0
     round: int = 0
     plan: RoundPlan | None = None  # the round in progress, and the losses of the steps that it has taken

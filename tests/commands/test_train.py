@@ -4,6 +4,7 @@ import random
 import re
 import shutil
 import signal
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,7 @@ from landmark_retrieval.training.mining import RankMiner
 from landmark_retrieval.training.optimiser_step import OptimiserStep
 from landmark_retrieval.training.pools import Pools
 
+FORMATS = Path(__file__).parents[1] / "formats"
 EXACT = Runtime(device="cpu", precision="float32")
 
 
@@ -265,11 +267,38 @@ def test_a_damaged_or_newer_checkpoint_is_named(run, interrupted, tmp_path):
 
 def test_a_checkpoint_of_format_1_still_resumes(run, tmp_path):
     """The example is a frozen toy network, stopped in a round, at step 2 of 6. Its logs were left out."""
-    shutil.unpack_archive(Path(__file__).parents[1] / "formats" / "run_v1.zip", tmp_path / "out")
+    shutil.unpack_archive(FORMATS / "run_v1.zip", tmp_path / "out")
     changes = {"train.frozen": 5, "train.augment": False, "validation.classes": 0}
     trained = run(changes, data=write_classes(tmp_path / "data"))
     assert trained.steps == 6
     assert trained.losses[:2] == [0.25, 0.125]
+
+
+def test_a_run_of_format_2_still_resumes_and_knows_its_photos(run, tmp_path):
+    """The example has the photos, run.json and photos.npz. Its checkpoint is that of the example above."""
+    shutil.unpack_archive(FORMATS / "run_v1.zip", tmp_path / "out")
+    shutil.unpack_archive(FORMATS / "run_v2.zip", tmp_path)
+    changes, data = {"train.frozen": 5, "train.augment": False, "validation.classes": 0}, tmp_path / "data"
+    original = (data / "00/0.jpg").read_bytes()
+    shutil.copyfile(data / "01/0.jpg", data / "00/0.jpg")
+    with pytest.raises(UserError, match="content of the photos"):
+        run(changes, data=data)
+    (data / "00/0.jpg").write_bytes(original)
+    assert run(changes, data=data).losses[:2] == [0.25, 0.125]
+
+
+def test_a_run_of_format_1_still_knows_its_starting_model(run, finished, tmp_path):
+    with tarfile.open(FORMATS / "stores_v2.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    manifest = shutil.copytree(finished.model, tmp_path / "out") / "run.json"
+    manifest.with_name("photos.npz").unlink()
+    old = json.loads(manifest.read_text()) | {"version": 1}
+    old["inputs"]["--model"] = "e94c8b70077691deacb71d61cde76a783f2b5950a027a3929a523045df8a3bff"  # by 0.2.0
+    old["settings"] = {name: value for name, value in old["settings"].items() if value != {}}
+    manifest.write_text(json.dumps(old))
+    assert run(model=tmp_path / "vit_upright").losses == finished.losses
+    with pytest.raises(UserError, match=r"loss\.options was \{\}.*--model has changed"):
+        run({"loss.options": {"swap": True}}, model=finished.model)
 
 
 def test_out_spares_models_foreign_files_and_a_running_run(run, tiny_model, tmp_path):
