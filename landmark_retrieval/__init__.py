@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from landmark_retrieval.commands.compare import compare as compare
+    from landmark_retrieval.commands.convert import convert as convert
     from landmark_retrieval.commands.demo import demo as demo
     from landmark_retrieval.commands.download import download as download
     from landmark_retrieval.commands.evaluate import evaluate as evaluate
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     from landmark_retrieval.models.model_folder import save as save
     from landmark_retrieval.store.reader import open_store as open_store
 
-COMMANDS = "demo", "download", "init", "train", "evaluate", "compare", "extract", "index", "search", "export"
+COMMANDS = "demo", "download", "init", "convert", "train", "evaluate", "compare", "extract", "index", "search", "export"
 _HOMES = {
     **{name: f"commands.{name}" for name in COMMANDS},
     "Config": "config",

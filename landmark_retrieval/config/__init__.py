@@ -1,6 +1,6 @@
 """Settings as frozen dataclasses. Each default is written here once; recipes hold only what differs."""
 
-from landmark_retrieval.config.model_settings import ImageConfig, InitConfig, ModelConfig, WhiteningConfig
+from landmark_retrieval.config.model_settings import ImageConfig, InitConfig, ModelConfig, ViewConfig, WhiteningConfig
 from landmark_retrieval.config.recipes import Config, recipe, recipe_names
 from landmark_retrieval.config.runtime import Precision, Runtime
 from landmark_retrieval.config.search_settings import BenchmarkConfig, RerankConfig
@@ -19,6 +19,7 @@ __all__ = [
     "Runtime",
     "TrainConfig",
     "ValidationConfig",
+    "ViewConfig",
     "WhiteningConfig",
     "recipe",
     "recipe_names",

@@ -1,11 +1,13 @@
 """What a model is, what it is shown, and how it is started without labels."""
 
 from dataclasses import dataclass
+from statistics import median_low
 from typing import Literal
 
 from landmark_retrieval.config.checks import Options, check_fields, no_options, require
 
 _LARGEST_SIZE = 16_384
+_LARGEST_TRAINING_SIZE = 512
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class ModelConfig:
         clusters: NetVLAD's number of clusters.
         local_dim: The length to which the attended head projects each patch.
         backbone_options: The backbone's own keyword arguments, as {name: value, …}.
-        head_options: The same for a head of your own.
+        head_options: The same for the head.
     """
 
     backbone: str = "vgg16.tv_in1k"
@@ -48,14 +50,43 @@ class ImageConfig:
         sizes: Resolutions in pixels. The descriptors of several are summed.
         resize: square stretches a photo or box to size × size. aspect scales a photo's longer side to
             the size; a box keeps its photo's scale, except that a transformer is shown it at the full size.
+            shrink only reduces photos that are larger than the size, and does not round their sides.
+            landscape stretches to 4:3, with the size as the width.
     """
 
     sizes: tuple[int, ...] = (336,)
-    resize: Literal["square", "aspect"] = "square"
+    resize: Literal["square", "aspect", "shrink", "landscape"] = "square"
 
     def __post_init__(self) -> None:
         check_fields(self, "image.", sizes=16)
         require(max(self.sizes) <= _LARGEST_SIZE, f"image.sizes must be {_LARGEST_SIZE:,} or less, not {self.sizes}.")
+
+    @property
+    def training_size(self) -> int:
+        """The side of training's square crops, unless the recipe gives one. The size of shrink is only a limit."""
+        size = median_low(self.sizes)
+        return min(size, _LARGEST_TRAINING_SIZE) if self.resize == "shrink" else size
+
+
+@dataclass(frozen=True)
+class ViewConfig:
+    """The finer points of preprocessing, in which published models differ. They belong to a model, not to a recipe.
+
+    Args:
+        filter: Pillow's bilinear or lanczos, or OpenCV's area. To shrink with lanczos is Pillow's `thumbnail`.
+        reduced_decoding: Decode a large JPEG at a half, a quarter or an eighth of its size, which is faster.
+        as_stored: Ignore EXIF orientation and colour profiles. A box is still given on the upright photo.
+        scales: Each resized photo is shown at these multiples of its size, interpolated without antialiasing.
+    """
+
+    filter: Literal["bilinear", "lanczos", "area"] = "bilinear"
+    reduced_decoding: bool = True
+    as_stored: bool = False
+    scales: tuple[float, ...] = (1.0,)
+
+    def __post_init__(self) -> None:
+        check_fields(self, "views.", scales=0.125)
+        require(max(self.scales) <= 4, f"views.scales must be 4 or less, not {self.scales}.")
 
 
 @dataclass(frozen=True)

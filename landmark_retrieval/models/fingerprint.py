@@ -25,6 +25,8 @@ def fingerprint(description: Mapping[str, Any]) -> str:
     deciding = [description["sha256"], architecture, description["image"]]
     if (versions := [description.get(name, 1) for name in ("preprocessing", "layout")]) != [1, 1]:
         deciding.append(versions)
+    if views := description.get("views"):
+        deciding.append(views)
     return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
 
 

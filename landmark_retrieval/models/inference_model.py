@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from landmark_retrieval.config import Runtime
@@ -14,6 +13,10 @@ from landmark_retrieval.models.backbones.backbone import Backbone, Features
 from landmark_retrieval.models.heads.head import Head
 from landmark_retrieval.models.orientation import Upright
 from landmark_retrieval.models.whitening import Whitening
+
+# A backbone's batch size is meant for photos of up to this many pixels. Larger ones go through it in parts.
+_USUAL_PIXELS = 512 * 512
+_SMALLEST_BATCH = 16  # a model that takes large photos may well be given small ones
 
 
 class InferenceModel:
@@ -31,6 +34,7 @@ class InferenceModel:
         whitening: Whitening | None,
         device: torch.device,
         runtime: Runtime,
+        largest_side: int,
     ) -> None:
         self.backbone, self.head = frozen_copy(backbone, device), frozen_copy(head, device)
         self.upright = upright and frozen_copy(upright, device)
@@ -40,13 +44,18 @@ class InferenceModel:
         self.uses_triton |= runtime.backend == "triton"
         self.precision = choose_precision(runtime.precision, device, backbone.has_int8)
         self.stages = self.backbone.fast_form(self.precision, runtime.backend)
-        self.batch_size = backbone.batch_size
+        budget = backbone.batch_size * _USUAL_PIXELS
+        self.batch_size = min(backbone.batch_size, max(_SMALLEST_BATCH, budget // largest_side**2))
+        self._most_pixels = None if runtime.batch_size else budget
 
     def __call__(self, views: list[Tensor]) -> Tensor | Oriented:
         return self.oriented(self._descriptors, views)
 
     def features(self, pixels: Tensor) -> Features:
-        return self.backbone.features(self.stages(pixels), (pixels.shape[2], pixels.shape[3]))
+        photos, _, height, width = pixels.shape
+        at_once = max(1, self._most_pixels // (height * width)) if self._most_pixels else photos
+        output = self.stages(pixels) if photos <= at_once else torch.cat([*map(self.stages, pixels.split(at_once))])
+        return self.backbone.features(output, (height, width))
 
     def oriented(self, step: Callable[[list[Features]], Tensor], views: list[Tensor]) -> Tensor | Oriented:
         """`step` on the features at each resolution, and which photos look sideways, if the model can tell."""
@@ -55,6 +64,6 @@ class InferenceModel:
         return rows if self.upright is None else Oriented(rows, *self.upright.judge(resolutions[0]))
 
     def _descriptors(self, resolutions: list[Features]) -> Tensor:
-        first, *others = map(self.head.pool, resolutions)
-        pooled = F.normalize(sum(others, first), dim=1) if others else first
+        each = [self.head.pool(features) for features in resolutions]
+        pooled = self.head.join(each) if len(each) > 1 else each[0]
         return pooled if self.whitening is None else self.whitening(pooled)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -11,7 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from landmark_retrieval.config import ImageConfig, ModelConfig, Precision, Runtime
+from landmark_retrieval.config import ImageConfig, ModelConfig, Precision, Runtime, ViewConfig
 from landmark_retrieval.data.photos.reading import PhotoLike, Views, listed, read_views
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.inference.describer import Describer
@@ -32,6 +33,7 @@ class Model(nn.Module):
     Attributes:
         config: The architecture.
         image: How `describe` resizes photos.
+        views: The finer points of that.
         upright: If there is one, `describe` turns the photos that it finds to be sideways.
         history: How the model was made, as JSON values. It does not affect descriptors.
         preprocessing: The version of `read_views` that it was made with, and so goes on using.
@@ -42,6 +44,7 @@ class Model(nn.Module):
     def __init__(self, config: ModelConfig, image: ImageConfig, weights: str = "random", layout: int = LAYOUT) -> None:
         super().__init__()
         self.config, self.image, self.preprocessing, self.layout = config, image, PREPROCESSING, layout
+        self.views = ViewConfig()
         self.history: dict[str, Any] = {}
         self.backbone = create_backbone(config, image, weights, find_head(config.head).needs_attention, layout)
         self.head = create_head(config, self.backbone)
@@ -70,12 +73,16 @@ class Model(nn.Module):
     def read(self, photo: PhotoLike, image: ImageConfig | None = None) -> Views:
         """A photo's pixels as this model is shown them, under its own `image` settings unless given others."""
         backbone, image = self.backbone, image or self.image
+        views = self.views if image == self.image else replace(self.views, scales=(1.0,))
+        read = partial(read_views, photo, views=views, version=self.preprocessing)
         if backbone.only_size:
-            return read_views(photo, ImageConfig((backbone.only_size,)), version=self.preprocessing)
+            return read(ImageConfig((backbone.only_size,)))
         stride, is_uneven = backbone.stride, any(size % backbone.stride for size in image.sizes)
         exact = self.preprocessing > 1 and is_uneven and not backbone.needs_whole_strides
         smallest, enlarge_box = stride * self.head.window, backbone.enlarges_boxes
-        return read_views(photo, image, stride, smallest, enlarge_box, exact_sizes=exact, version=self.preprocessing)
+        if image.resize in ("shrink", "landscape") and not backbone.needs_whole_strides:
+            stride = 1
+        return read(image, stride, smallest, enlarge_box, exact_sizes=exact)
 
     def prepare(self, device: torch.device, runtime: Runtime) -> InferenceModel:
         """The model's fast form on `device`. The model itself stays as it is."""
@@ -84,7 +91,8 @@ class Model(nn.Module):
                 f"{self.config.backbone} takes square photos of one size, here {self._built_for.sizes[0]} px. "
                 "Give it that size alone, with resize square."
             )
-        return InferenceModel(self.backbone, self.head, self.upright, self.whitening, device, runtime)
+        parts = self.backbone, self.head, self.upright, self.whitening
+        return InferenceModel(*parts, device, runtime, largest_side=max(self.image.sizes))
 
     def describe(self, photos: PhotoLike | Iterable[PhotoLike], precision: Precision = "auto") -> np.ndarray:
         """(N, dim) float32 descriptors of paths, Pillow images, arrays or tensors, on the model's device."""
@@ -107,7 +115,10 @@ class Model(nn.Module):
         if type(self.head) is not find_head(config.head):  # the user has put in another
             config = replace(config, head=head_name(type(self.head)))
         versions = {"preprocessing": self.preprocessing, "layout": self.layout}
-        return {"model": asdict(config), "image": asdict(self.image), **versions, "history": self.history}
+        usual = asdict(ViewConfig())
+        views = {name: value for name, value in asdict(self.views).items() if value != usual[name]}
+        settings = {"model": asdict(config), "image": asdict(self.image), "views": views}
+        return {**settings, **versions, "history": self.history}
 
     @classmethod
     def from_description(cls, description: dict[str, Any], state: dict[str, Tensor]) -> "Model":
@@ -124,6 +135,7 @@ class Model(nn.Module):
                 model.whitening = Whitening(**whitening)
             model.load_state_dict(state)
         model.backbone.keep_calibration()
+        model.views = _settings(ViewConfig, description.get("views", {}))
         model.preprocessing, model.history = preprocessing, msgspec.convert(description["history"], dict)
         return model.eval()
 

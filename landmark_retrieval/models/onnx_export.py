@@ -50,7 +50,7 @@ def write_onnx(model: Model, path: Path) -> None:
     if any(shape.is_static(axis) for axis in (0, 2, 3)):
         raise UserError(f"{model.config.backbone} takes one photo size only, so it cannot be exported.")
     program.rename_axes({str(shape[0]): "batch", str(shape[2]): "height", str(shape[3]): "width"})
-    settings = {**asdict(model.image), "stride": stride, "smallest": stride * window}
+    settings = {**asdict(model.image), **asdict(model.views), "stride": stride, "smallest": stride * window}
     program.model.metadata_props.update({key: json.dumps(value) for key, value in settings.items()})
     program.model.doc_string = BLANK_SIGNATURE.decode()
     program.save(path, external_data=False)

@@ -14,18 +14,20 @@ PHOTOS_PER_DIM = 4
 
 
 class Whitening(nn.Module):
-    """`normalise(projection @ (descriptor − mean))`, with `projection` of shape (dim, D)."""
+    """`normalise(projection @ (descriptor − mean) + bias)`, with `projection` of shape (dim, D)."""
 
     mean: Tensor
     projection: Tensor
+    bias: Tensor | None
 
-    def __init__(self, mean: Tensor, projection: Tensor) -> None:
+    def __init__(self, mean: Tensor, projection: Tensor, bias: Tensor | None = None) -> None:
         super().__init__()
         self.register_buffer("mean", mean)
         self.register_buffer("projection", projection)
+        self.register_buffer("bias", bias)
 
     def forward(self, descriptors: Tensor) -> Tensor:
-        return F.normalize(F.linear(descriptors - self.mean, self.projection), dim=1)
+        return F.normalize(F.linear(descriptors - self.mean, self.projection, self.bias), dim=1)
 
 
 def whitened_dim(config: WhiteningConfig, photos: int, dim: int) -> int:

@@ -11,16 +11,23 @@ import numpy as np
 import torch
 from PIL import Image
 
-from landmark_retrieval.config import ImageConfig
+from landmark_retrieval.config import ImageConfig, ViewConfig
 from landmark_retrieval.data.photos import colour, jpeg
 from landmark_retrieval.data.photos.decoding import open_file
 from landmark_retrieval.data.photos.exif import TRANSPOSITIONS, read_orientation
+from landmark_retrieval.data.photos.resizing import Size, resample, rescale, wanted_sides
 from landmark_retrieval.data.photos.spelling import as_on_disk
 from landmark_retrieval.errors import UserError
 
-Size = tuple[int, int]
 Box = tuple[float, float, float, float]
 Source = str | Path | Image.Image | np.ndarray | torch.Tensor
+
+_USUAL_VIEWS = ViewConfig()
+# Every other transposition undoes itself.
+_UNDOING = {
+    Image.Transpose.ROTATE_90: Image.Transpose.ROTATE_270,
+    Image.Transpose.ROTATE_270: Image.Transpose.ROTATE_90,
+}
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,7 @@ def read_views(
     smallest: int = 1,
     enlarge_box: bool = False,
     *,
+    views: ViewConfig = _USUAL_VIEWS,
     exact_sizes: bool = False,
     version: int = 2,
 ) -> Views:
@@ -89,37 +97,45 @@ def read_views(
         stride: Sides are rounded to multiples of this.
         smallest: No side is shorter than this.
         enlarge_box: Where the aspect is kept, resize a box as a photo is. Otherwise it keeps its photo's scale.
+        views: The filter, and the other finer points.
         exact_sizes: A side that spans the size is not rounded, and no other side is longer.
         version: 1 gives the pixels that models of releases up to 0.2.0 were made with: only JPEGs are reduced
             before they are resized, and deep greys are scaled by the range of their type.
     """
     photo = photo if isinstance(photo, Photo) else Photo(photo)
-    whole, stored_size = _read_upright(photo, config, version)
+    whole, stored_size, transposition = _read_upright(photo, config if views.reduced_decoding else None, version)
     image = whole if photo.box is None else _crop(whole, photo)
     longest = max((image if enlarge_box else whole).size)
+    if views.as_stored and transposition is not None:
+        image = image.transpose(_UNDOING.get(transposition, transposition))
     pixels = []
     for size in config.sizes:
-        sides = [size, size] if config.resize == "square" else [side * size / longest for side in image.size]
+        sides = wanted_sides(image.size, longest, size, config.resize, views.filter)
         rounded = [round(side / stride) * stride for side in sides]
         if exact_sizes:
             rounded = [size if side == size else min(size, near) for side, near in zip(sides, rounded, strict=True)]
         width, height = (max(smallest, side) for side in rounded)
-        resized = image.resize((width, height), Image.Resampling.BILINEAR)
-        pixels.append(np.array(colour.to_srgb(resized, use_profile=not photo.as_stored)))
+        resized = resample(image, (width, height), views.filter)
+        view = np.array(colour.to_srgb(resized, use_profile=not (photo.as_stored or views.as_stored)))
+        pixels += [rescale(view, scale, smallest) for scale in views.scales]
     return Views(pixels, stored_size)
 
 
-def _read_upright(photo: Photo, config: ImageConfig, version: int) -> tuple[Image.Image, Size]:
-    """The whole photo in 8 bits, reduced and turned, and its size as stored. A caller's image is left as it is.
+def _read_upright(
+    photo: Photo, reduce_for: ImageConfig | None, version: int
+) -> tuple[Image.Image, Size, Image.Transpose | None]:
+    """The whole photo in 8 bits, reduced and turned; its size as stored; and what its EXIF asked for.
 
     libjpeg saves time by decoding a JPEG as averages of blocks of pixels. Every other source is reduced by the same
-    blocks, so that one photo has one descriptor however it is given.
+    blocks, so that one photo has one descriptor however it is given. A caller's image is left as it is.
     """
     with _opened(photo.source) as opened:
         if not (is_jpeg := opened.format in ("JPEG", "MPO")):
             opened.load()  # a PNG's EXIF may follow its pixels
         stored_size = opened.size
-        factor = _reduction(stored_size, config) if photo.box is None and (is_jpeg or version > 1) else 1
+        factor = (
+            _reduction(stored_size, reduce_for) if reduce_for and photo.box is None and (is_jpeg or version > 1) else 1
+        )
         transposition = None if photo.as_stored else TRANSPOSITIONS.get(read_orientation(opened.info))
         # Blocks are counted from the upright photo's corner. Before a turn, only those that tile it fall alike.
         early = math.gcd(factor, *stored_size) if transposition is not None and version > 1 else factor
@@ -133,7 +149,7 @@ def _read_upright(photo: Photo, config: ImageConfig, version: int) -> tuple[Imag
             image = image.transpose(transposition)
         if factor > early:
             image = image.reduce(factor // early)
-    return (image.rotate(-90 * photo.turns, expand=True) if photo.turns else image), stored_size
+    return (image.rotate(-90 * photo.turns, expand=True) if photo.turns else image), stored_size, transposition
 
 
 @contextmanager
@@ -155,7 +171,7 @@ def _opened(source: Source) -> Iterator[Image.Image]:
 
 def _reduction(size: Size, config: ImageConfig) -> int:
     """The largest of libjpeg's factors that leaves enough pixels for every view."""
-    scale = max(config.sizes) / (min if config.resize == "square" else max)(size)
+    scale = max(config.sizes) / (max if config.resize in ("aspect", "shrink") else min)(size)
     spare = min(side // math.ceil(side * scale) for side in size)
     return next((factor for factor in (8, 4, 2) if factor <= spare), 1)
 

@@ -22,6 +22,10 @@ class Head(nn.Module):
         """(B, dim) unit vectors in float32."""
         return F.normalize(self(features if self.takes_half_precision else features.in_float32()).float(), dim=1)
 
+    def join(self, resolutions: list[Tensor]) -> Tensor:
+        """The results of `pool` at several resolutions, as one batch of unit vectors."""
+        return F.normalize(sum(resolutions[1:], resolutions[0]), dim=1)
+
     def start(self, vectors: Tensor, config: Config) -> None:
         """Fit the head, before any training, to (N, D) `sample_vectors` of the user's photos."""
 

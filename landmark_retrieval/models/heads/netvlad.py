@@ -16,15 +16,18 @@ from landmark_retrieval.models.kmeans import kmeans
 
 
 class NetVLADHead(Head):
+    """A descriptor holds one cluster after another. With `by_channel`, it holds one channel after another."""
+
     takes_half_precision = True
 
-    def __init__(self, channels: int, clusters: int, pools: Sequence[int]) -> None:
+    def __init__(self, channels: int, clusters: int, pools: Sequence[int], by_channel: bool = False) -> None:
         super().__init__()
         self.netvlad = NetVLAD(channels, clusters, pools)
-        self.dim, self.window = clusters * channels, max(pools)
+        self.dim, self.window, self.by_channel = clusters * channels, max(pools), by_channel
 
     def forward(self, features: Features) -> Tensor:
-        return self.netvlad(self.local_map(features))
+        vlad = self.netvlad(self.local_map(features))
+        return vlad.unflatten(1, self.netvlad.centroids.shape).mT.flatten(1) if self.by_channel else vlad
 
     def sample_vectors(self, features: Features) -> Tensor:
         return reference.local_vectors(features.map, self.netvlad.pools)
@@ -45,6 +48,8 @@ class NetVLADHead(Head):
         """With the norms held fixed, local vector x adds Σₖ aₖ (x − cₖ)·tₖ / (‖Vₖ‖ √K) to the score with t."""
         (vectors,), (assignment,) = self._assigned(features)
         centroids, pools = self.netvlad.centroids, self.netvlad.pools
+        if self.by_channel:
+            targets = targets.unflatten(1, centroids.T.shape).mT.flatten(1)
         residuals = assignment.T @ vectors - assignment.sum(dim=0)[:, None] * centroids
         lengths = residuals.norm(dim=1, keepdim=True).clamp_min(reference.EPSILON)
         rows = targets[:, : residuals.numel()].unflatten(1, residuals.shape) / lengths / (residuals / lengths).norm()

@@ -1,0 +1,55 @@
+"""The ways to resize a photo. A published model gives its authors' descriptors only with theirs, to the pixel."""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+
+Size = tuple[int, int]
+
+
+def wanted_sides(part: Size, longest: int, size: int, resize: str, filter: str) -> tuple[float, float]:
+    """The width and height, not yet rounded, for `part` of a photo whose longer side is `longest`."""
+    if resize in ("square", "landscape"):
+        return size, size if resize == "square" else size * 3 / 4
+    if resize == "aspect":
+        return part[0] * size / longest, part[1] * size / longest
+    if longest <= size:
+        return part
+    if filter == "lanczos":
+        return _thumbnail_size(part, max(1, math.floor(size * max(part) / longest)))
+    return part[0] * (size / longest), part[1] * (size / longest)
+
+
+def resample(image: Image.Image, size: Size, filter: str) -> Image.Image:
+    if size == image.size:
+        return image
+    if filter == "area":
+        import cv2
+
+        resized = Image.frombytes(image.mode, size, cv2.resize(np.asarray(image), size, interpolation=cv2.INTER_AREA))
+        resized.info = image.info
+        return resized
+    if filter == "lanczos":
+        return image.resize(size, Image.Resampling.LANCZOS, reducing_gap=2.0)  # as `thumbnail` does
+    return image.resize(size, Image.Resampling.BILINEAR)
+
+
+def rescale(pixels: np.ndarray, scale: float, smallest: int) -> np.ndarray:
+    """(H, W, 3) uint8 at a multiple of its size, as torch interpolates it. No side is shorter than `smallest`."""
+    if scale == 1:
+        return pixels
+    factors = [max(scale, (smallest + 0.5) / side) for side in pixels.shape[:2]]
+    planes = torch.from_numpy(pixels)[None].permute(0, 3, 1, 2).float()
+    scaled = F.interpolate(planes, scale_factor=factors, mode="bilinear")
+    return scaled[0].permute(1, 2, 0).round().to(torch.uint8).contiguous().numpy()
+
+
+def _thumbnail_size(size: Size, limit: int) -> Size:
+    """Pillow's `thumbnail` rounds the shorter side to whichever neighbour keeps width / height better."""
+    aspect, shorter = size[0] / size[1], limit * min(size) / max(size)
+    sides = max(1, math.floor(shorter)), math.ceil(shorter)
+    candidates = [(limit, side) if aspect > 1 else (side, limit) for side in sides]
+    return min(candidates, key=lambda each: abs(aspect - each[0] / each[1]))
