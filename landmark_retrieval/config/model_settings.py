@@ -77,12 +77,14 @@ class ViewConfig:
         reduced_decoding: Decode a large JPEG at a half, a quarter or an eighth of its size, which is faster.
         as_stored: Ignore EXIF orientation and colour profiles. A box is still given on the upright photo.
         scales: Each resized photo is shown at these multiples of its size, interpolated without antialiasing.
+        rounded: Round to 8 bits what the area filter and the scales give. Otherwise pixels are floats from 0 to 1.
     """
 
     filter: Literal["bilinear", "lanczos", "area"] = "bilinear"
     reduced_decoding: bool = True
     as_stored: bool = False
     scales: tuple[float, ...] = (1.0,)
+    rounded: bool = True
 
     def __post_init__(self) -> None:
         check_fields(self, "views.", scales=0.125)

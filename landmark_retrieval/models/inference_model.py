@@ -20,7 +20,7 @@ _SMALLEST_BATCH = 16  # a model that takes large photos may well be given small 
 
 
 class InferenceModel:
-    """Its methods take `views`: a batch at each resolution, (B, 3, H, W) uint8.
+    """Its methods take `views`: a batch at each resolution, (B, 3, H, W), as uint8 or floats from 0 to 1.
 
     Attributes:
         stages: The backbone in `precision`. The head accumulates in float32.
@@ -52,6 +52,8 @@ class InferenceModel:
         return self.oriented(self._descriptors, views)
 
     def features(self, pixels: Tensor) -> Features:
+        if self.precision == "int8" and pixels.is_floating_point():
+            pixels = (pixels * 255).round_().to(torch.uint8)
         photos, _, height, width = pixels.shape
         at_once = max(1, self._most_pixels // (height * width)) if self._most_pixels else photos
         output = self.stages(pixels) if photos <= at_once else torch.cat([*map(self.stages, pixels.split(at_once))])

@@ -71,9 +71,12 @@ class Model(nn.Module):
         return self.head.pool(self.backbone.features(output, size))
 
     def read(self, photo: PhotoLike, image: ImageConfig | None = None) -> Views:
-        """A photo's pixels as this model is shown them, under its own `image` settings unless given others."""
+        """A photo's pixels as this model is shown them, under its own `image` settings unless given others.
+
+        Others, as training gives, lead to one view of 8 bits for each size.
+        """
         backbone, image = self.backbone, image or self.image
-        views = self.views if image == self.image else replace(self.views, scales=(1.0,))
+        views = self.views if image == self.image else replace(self.views, scales=(1.0,), rounded=True)
         read = partial(read_views, photo, views=views, version=self.preprocessing)
         if backbone.only_size:
             return read(ImageConfig((backbone.only_size,)))

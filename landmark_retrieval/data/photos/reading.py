@@ -15,7 +15,7 @@ from landmark_retrieval.config import ImageConfig, ViewConfig
 from landmark_retrieval.data.photos import colour, jpeg
 from landmark_retrieval.data.photos.decoding import open_file
 from landmark_retrieval.data.photos.exif import TRANSPOSITIONS, read_orientation
-from landmark_retrieval.data.photos.resizing import Size, resample, rescale, wanted_sides
+from landmark_retrieval.data.photos.resizing import Size, as_input, resample, rescale, wanted_sides
 from landmark_retrieval.data.photos.spelling import as_on_disk
 from landmark_retrieval.errors import UserError
 
@@ -52,7 +52,7 @@ PhotoLike = Photo | Source
 
 
 class Views(NamedTuple):
-    """One photo at each resolution, as (H, W, 3) uint8, and its width and height as stored."""
+    """One photo at each resolution, as (H, W, 3) uint8 or unrounded floats, and its width and height as stored."""
 
     pixels: list[np.ndarray]
     size: Size
@@ -115,9 +115,8 @@ def read_views(
         if exact_sizes:
             rounded = [size if side == size else min(size, near) for side, near in zip(sides, rounded, strict=True)]
         width, height = (max(smallest, side) for side in rounded)
-        resized = resample(image, (width, height), views.filter)
-        view = np.array(colour.to_srgb(resized, use_profile=not (photo.as_stored or views.as_stored)))
-        pixels += [rescale(view, scale, smallest) for scale in views.scales]
+        view = resample(image, (width, height), views.filter, use_profile=not (photo.as_stored or views.as_stored))
+        pixels += [as_input(rescale(view, scale, smallest), views.rounded) for scale in views.scales]
     return Views(pixels, stored_size)
 
 

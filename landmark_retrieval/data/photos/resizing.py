@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
+from landmark_retrieval.data.photos.colour import to_srgb
+
 Size = tuple[int, int]
 
 
@@ -23,28 +25,34 @@ def wanted_sides(part: Size, longest: int, size: int, resize: str, filter: str) 
     return part[0] * (size / longest), part[1] * (size / longest)
 
 
-def resample(image: Image.Image, size: Size, filter: str) -> Image.Image:
-    if size == image.size:
-        return image
-    if filter == "area":
+def resample(image: Image.Image, size: Size, filter: str, use_profile: bool) -> np.ndarray:
+    """(H, W, 3) sRGB from 0 to 255: uint8 from Pillow's filters, and float32 from OpenCV's."""
+    if filter == "area" and size != image.size:
         import cv2
 
-        resized = Image.frombytes(image.mode, size, cv2.resize(np.asarray(image), size, interpolation=cv2.INTER_AREA))
-        resized.info = image.info
-        return resized
+        pixels = np.asarray(to_srgb(image, use_profile)).astype(np.float32)
+        return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
     if filter == "lanczos":
-        return image.resize(size, Image.Resampling.LANCZOS, reducing_gap=2.0)  # as `thumbnail` does
-    return image.resize(size, Image.Resampling.BILINEAR)
+        image = image.resize(size, Image.Resampling.LANCZOS, reducing_gap=2.0)  # as `thumbnail` does
+    else:
+        image = image.resize(size, Image.Resampling.BILINEAR)
+    return np.array(to_srgb(image, use_profile))
 
 
 def rescale(pixels: np.ndarray, scale: float, smallest: int) -> np.ndarray:
-    """(H, W, 3) uint8 at a multiple of its size, as torch interpolates it. No side is shorter than `smallest`."""
+    """(H, W, 3) pixels at a multiple of their size, as torch interpolates them. No side is shorter than `smallest`."""
     if scale == 1:
         return pixels
     factors = [max(scale, (smallest + 0.5) / side) for side in pixels.shape[:2]]
     planes = torch.from_numpy(pixels)[None].permute(0, 3, 1, 2).float()
-    scaled = F.interpolate(planes, scale_factor=factors, mode="bilinear")
-    return scaled[0].permute(1, 2, 0).round().to(torch.uint8).contiguous().numpy()
+    return F.interpolate(planes, scale_factor=factors, mode="bilinear")[0].permute(1, 2, 0).contiguous().numpy()
+
+
+def as_input(pixels: np.ndarray, rounded: bool) -> np.ndarray:
+    """Values from 0 to 255 as a backbone takes them: uint8, or float32 from 0 to 1."""
+    if not rounded:
+        return pixels / np.float32(255)
+    return pixels if pixels.dtype == np.uint8 else pixels.round().astype(np.uint8)
 
 
 def _thumbnail_size(size: Size, limit: int) -> Size:

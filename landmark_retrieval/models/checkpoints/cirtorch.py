@@ -41,7 +41,7 @@ def from_cirtorch(meta: Mapping[str, Any], weights: Weights, multiscale: bool) -
     model.backbone.mean.copy_(_tensor(meta["mean"]).view(3, 1, 1))
     model.backbone.std.copy_(_tensor(meta["std"]).view(3, 1, 1))
     if multiscale:
-        model.views = replace(model.views, scales=_SCALES_WITH_LAYER if has_layer else _SCALES)
+        model.views = replace(model.views, scales=_SCALES_WITH_LAYER if has_layer else _SCALES, rounded=False)
     if meta.get("Lw"):
         model.whitening = _learned_whitening(meta["Lw"], "ms" if multiscale else "ss")
     return model

@@ -1,5 +1,6 @@
 """NetVLAD's authors' MatConvNet networks, saved as structs (`*_struct.mat`) and run as hloc runs them."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,7 @@ def from_hloc(path: Path) -> Model:
     assignment, offsets = (_tensor(each).T for each in held[_VLAD])
     head = {"pools": (1,), "clusters": len(offsets), "head_options": {"by_channel": True}}
     model = assemble(layers, ImageConfig((1024,), "shrink"), "area", **head)
+    model.views = replace(model.views, rounded=False)
     vlad = {"netvlad.weight": assignment, "netvlad.bias": torch.zeros(len(offsets)), "netvlad.centroids": -offsets}
     fill(model.head, vlad, "NetVLAD layer")
     model.backbone.mean.copy_(_tensor(net.meta.normalization.averageImage).reshape(-1, 3)[0].view(3, 1, 1) / 255)

@@ -42,10 +42,10 @@ def converted(tmp_path, monkeypatch):
     return run
 
 
-def assert_describes(model, photos, formula, share=0.002):
+def assert_describes(model, photos, formula):
     expected = torch.stack([formula(Image.open(path)) for path in photos]).numpy()
     errors = np.linalg.norm(model.describe(photos, "float32") - expected, axis=1)
-    assert errors.max() < share * np.linalg.norm(expected[0] - expected[1])
+    assert errors.max() < 0.002 * np.linalg.norm(expected[0] - expected[1])
 
 
 def write_mat(path, vlad_weights, whitening):
@@ -78,7 +78,7 @@ def test_hloc_netvlad(converted, photos, tmp_path, whitened):
     model = converted(None)
     assert model.image == ImageConfig((1024,), "shrink")
     model.image = ImageConfig((96,), "shrink")
-    assert_describes(model, photos, formula, share=0.03)  # theirs is not rounded to 8 bits after resizing
+    assert_describes(model, photos, formula)
     # Activations are of torchvision's size, far from the limit of float16.
     assert model.backbone(torch.rand(1, 3, 32, 32)).abs().max() < 100
 
@@ -137,7 +137,7 @@ def test_cirtorch_with_learned_whitening_and_scales(converted, photos, multiscal
         return unit(torch.from_numpy(own["P"] @ (joined.numpy() - own["m"][:, 0])))
 
     photos = [photos[0], authors.photo(photos[0].with_name("c.jpg"), (75, 90), 2)]
-    assert_describes(converted(checkpoint, 96, multiscale=multiscale), photos, formula, 0.02 if multiscale else 0.002)
+    assert_describes(converted(checkpoint, 96, multiscale=multiscale), photos, formula)
 
 
 def test_the_command_makes_an_ordinary_model_of_cosplace(photos, tmp_path, capsys):
