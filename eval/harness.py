@@ -51,8 +51,43 @@ def watch(process: subprocess.Popen) -> tuple[float, float]:
 
 def record(name: str, result: dict[str, Any]) -> None:
     """Print a result and keep it as `results/<name>.json`, with the command and hardware that gave it."""
+    result = _stamped(result)
+    print(json.dumps(result, indent=1))
+    _write(name, result)
+
+
+def record_gpu(part: str, result: dict[str, Any]) -> None:
+    """Keep what a part of the GPU check has found so far. A rehearsal's figures never reach eval/results."""
+    import torch
+    from landmark_kernels import dispatch
+
+    if torch.cuda.is_available() or "EVAL_RESULTS" in os.environ:
+        update("gpu", part, _stamped(result) | {"fell_back_to_pytorch": bool(dispatch._warned)})
+    else:
+        print(f"Rehearsed {part} without a GPU: {json.dumps(result)}")
+
+
+def read(name: str) -> dict[str, Any] | None:
+    """A result, if there is one. `gpu.head` is the entry `head` of the result `gpu`."""
+    file, _, key = name.partition(".")
+    if not (path := RESULTS / f"{file}.json").exists():
+        return None
+    result = json.loads(path.read_text())
+    return result.get(key) if key else result
+
+
+def update(name: str, key: str, value: Any) -> None:
+    """Replace one entry of a result."""
+    _write(name, (read(name) or {}) | {key: value})
+
+
+def _stamped(result: dict[str, Any]) -> dict[str, Any]:
     command = " ".join(["python -m", sys.modules["__main__"].__spec__.name, *sys.argv[1:]])
-    text = json.dumps({"command": command, "hardware": hardware(), **result}, indent=1)
-    print(text)
+    return {"command": command, "hardware": hardware(), **result}
+
+
+def _write(name: str, result: dict[str, Any]) -> None:
+    """By a rename, since a script may be killed at its time limit."""
     RESULTS.mkdir(parents=True, exist_ok=True)
-    (RESULTS / f"{name}.json").write_text(text + "\n")
+    (aside := RESULTS / f".{name}.partial").write_text(json.dumps(result, indent=1) + "\n")
+    aside.replace(RESULTS / f"{name}.json")

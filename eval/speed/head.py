@@ -7,8 +7,6 @@ GPU this only rehearses at a tiny size in Triton's interpreter, and records noth
 import argparse
 import itertools
 import math
-import os
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -17,20 +15,21 @@ import torch.nn.functional as F
 from landmark_kernels import netvlad, reference
 from torch import Tensor
 
-from eval.harness import record, side_by_side
+from eval.harness import record_gpu, side_by_side
+from eval.speed.contenders import ON_GPU, gpu_lineup
 from eval.speed.head_baselines import eager_head
 
 Head = Callable[..., Tensor]
 Inputs = list[Tensor]
 
-ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
 DIM = 512 if ON_GPU else 16
 STRIDE = 16
 # (photos, pixels a side, clusters). `torch.compile` tunes a shared graph to the first size it sees, so
 # a middling map and K come first.
 TARGETS = [(18, 336, 64), (256, 336, 64)] if ON_GPU else [(2, 64, 4)]
-CELLS = itertools.product((256, 18, 1), (504, 336, 224, 1024), (64, 16, 256)) if ON_GPU else [(3, 80, 6)]
+GRID = itertools.product((256, 18, 1), (504, 336, 224, 1024), (64, 16, 256)) if ON_GPU else [(3, 80, 6)]
+OTHER_SIZES = [size for size in GRID if size not in TARGETS]
 SECONDS_A_TURN = 0.03
 BYTES_PAST_THE_CACHE = 128 * 2**20 if ON_GPU else 1
 LEAST_COSINE = 0.99
@@ -133,37 +132,23 @@ def run_cell(heads: dict[str, Head], cell: tuple[int, int, int], dtype: torch.dt
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dtype", choices=["bfloat16", "float16", "float32"], default="bfloat16")
-    parser.add_argument("--targets-only", action="store_true", help="only 336 px, K = 64, batches 18 and 256")
-    arguments = parser.parse_args()
-    if not ON_GPU:
-        os.environ["TRITON_INTERPRET"] = "1"
+    parser.add_argument("--other-sizes", action="store_true", help="a grid of sizes, in place of those with a target")
+    arguments, lineup = parser.parse_args(), gpu_lineup()
     # Past its limit, `torch.compile` would run eagerly; with `fullgraph` it raises instead.
     torch._dynamo.config.recompile_limit = 64
     heads = {
         "fused": partial(netvlad, backend="triton"),
         "eager": eager_head,
-        "compiled": torch.compile(
-            eager_head, fullgraph=True, dynamic=False, backend="inductor" if ON_GPU else "aot_eager"
-        ),
+        "compiled": torch.compile(eager_head, fullgraph=True, dynamic=False, backend=lineup.compiler),
     }
-    start = time.perf_counter()
-    others = [] if arguments.targets_only else [cell for cell in CELLS if cell not in TARGETS]
-    cells = [run_cell(heads, cell, getattr(torch, arguments.dtype)) for cell in TARGETS + others]
-    cells.sort(key=lambda cell: (cell["photos"], cell["pixels"], cell["clusters"]))
-    cosines = [
-        cosine
-        for cell in cells
-        for work in ("forward", "forward_and_backward")
-        for cosine in cell[work].get("least_cosine_with_fused", {}).values()
-    ]
-    agree = all(cosine >= LEAST_COSINE for cosine in cosines)
-    if ON_GPU:
-        seconds = round(time.perf_counter() - start)
-        record("head", {"dtype": arguments.dtype, "dim": DIM, "agree": agree, "seconds": seconds, "cells": cells})
-    else:
-        print(f"No GPU: rehearsed {len(cells)} tiny cells in the interpreter, and recorded nothing.")
-    if not agree:
-        raise SystemExit(f"The heads disagree: cosines of their results are {cosines}")
+    part, sizes = ("head_sizes", OTHER_SIZES) if arguments.other_sizes else ("head", TARGETS)
+    cells = []
+    for size in sizes:
+        cells.append(cell := run_cell(heads, size, getattr(torch, arguments.dtype)))
+        for work in "forward", "forward_and_backward":
+            cosines = cell[work].get("least_cosine_with_fused", {})
+            assert all(each >= LEAST_COSINE for each in cosines.values()), f"the heads disagree at {size}: {cosines}"
+        record_gpu(part, {"dtype": arguments.dtype, "dim": DIM, "cells": cells})
 
 
 if __name__ == "__main__":

@@ -1,39 +1,36 @@
 """The tables of docs/performance.md. Each function yields a header, then rows, from one result."""
 
 
+def ratios(rows):
+    """Each row, with how many times as fast it is as the best baseline, and as the best one in its own precision."""
+
+    def against(row, baselines):
+        return (
+            f"{min(each['seconds'] for each in baselines) / row['seconds']:.2f}×" if row["ours"] and baselines else ""
+        )
+
+    baselines = [row for row in rows if not row["ours"]]
+    for row in rows:
+        alike = [each for each in baselines if each["precision"] == row["precision"]]
+        yield row, against(row, baselines), against(row, alike)
+
+
+RATIOS = "Against the best baseline", "Against the best in its precision"
+
+
 def pipeline(result):
-    rates = result["photos_per_second"]
-    yield f"{result['photos']:,} photos", "Workers", "Photos/s", "Ours is"
-    yield (
-        f"**ours, {result['precision']}** (mean cosine to plain: {result['mean_cosine']:.3f})",
-        "",
-        f"**{rates['ours']:.1f}**",
-        "",
-    )
-    for name, workers in result["workers"].items():
-        yield name, workers, f"{rates[name]:.1f}", f"{rates['ours'] / rates[name]:.1f}×"
-
-
-def head(result):
-    yield f"Batch, px, K ({result['dtype']})", "Pass", "Fused, µs", "× eager", "× compiled", "Memory, of eager's"
-    for cell in result["cells"]:
-        for work in "forward", "forward_and_backward":
-            where = f"{cell['photos']}, {cell['pixels']}, {cell['clusters']}", work.replace("_", " ")
-            if "skipped" in cell[work]:
-                yield *where, cell[work]["skipped"], "", "", ""
-                continue
-            time, memory = cell[work]["microseconds"], cell[work]["peak_megabytes"]
-            ratios = (f"{time[name] / time['fused']:.1f}" for name in ("eager", "compiled"))
-            yield *where, time["fused"], *ratios, f"{memory['fused'] / memory['eager']:.0%}"
+    yield f"{result['photos']:,} photos", "Photos/s", *RATIOS
+    for row, *times in ratios(result["rows"]):
+        yield row["name"], f"{result['photos'] / row['seconds']:,.1f}", *times
 
 
 def training_round(result):
-    yield "Frozen stages", "Pool, steps", "Contender", "Seconds", "× plain"
-    for frozen in 0, 4:
-        run = result[f"frozen_{frozen}"]
-        for name, seconds in run["seconds"].items():
-            ratio = f"{run['seconds']['plain'] / seconds:.1f}"
-            yield frozen, f"{run['pool']}, {run['steps']}", name.replace("_", ", "), f"{seconds:.1f}", ratio
+    yield "What learns", "Pool, steps", "Contender", "Seconds", *RATIOS, "Gradient's error"
+    for name, case in result["cases"].items():
+        for row, *times in ratios(case["rows"]):
+            error = case["gradient_errors"].get(f"{'ours' if row['ours'] else 'plain'}, {row['precision']}")
+            sizes = f"{case['pool']:,}, {case['steps']}"
+            yield name, sizes, row["name"], f"{row['seconds']:.1f}", *times, "" if error is None else f"{error:.1%}"
 
 
 def mining(result):
@@ -74,13 +71,6 @@ def commands(result):
         yield f"`{label}`", *(cell.format(**run[label]) for run in runs.values() for cell in cells)
 
 
-def dinov2(result):
-    rates = result["photos_per_second"]
-    yield f"{result['photos']} photos", "Photos/s", "Ours is"
-    for name, rate in rates.items():
-        yield name, f"{rate:.1f}", "" if name.startswith("ours") else f"{next(iter(rates.values())) / rate:.1f}×"
-
-
 def store_scale(result):
     yield "Photos", "First run, s", "Peak MB", "Store, MB", "Rerun, s"
     for name in "few", "many":
@@ -109,10 +99,12 @@ def scoring(result):
 
 
 def backends(result):
-    yield f"{result['photos']} photos at {result['size']} px", "Each step's loss", "mAP", "Whole rankings as PyTorch's"
-    for name, losses in result["losses"].items():
-        same = f"{result['same_rankings']} of {result['photos']}" if name == "triton" else ""
-        yield name, ", ".join(f"{loss:.6f}" for loss in losses), f"{result['map'][name]:.4f}", same
+    yield "Recipe", "Backend", "Kernel calls", "Each step's loss", "mAP", "Lowest cosine to PyTorch's, and in float16"
+    for name, case in _cases(result):
+        for backend, run in case["runs"].items():
+            where = f"`{name}`, {case['photos']} photos at {case['size']} px", backend, run["kernel_calls"]
+            cosine = "{lowest_cosine:.6f}, {lowest_cosine_in_float16:.4f}".format(**case) if backend == "triton" else ""
+            yield *where, ", ".join(f"{loss:.6f}" for loss in run["losses"]), f"{run['map']:.4f}", cosine
 
 
 def _cases(result):
@@ -137,8 +129,7 @@ def store_safety(result):
         yield name, trials, case["same_as_clean"] if "trials" in case else trials - case["not_whole"]
 
 
-_MAKERS = head, training_round, mining, training_scale, whitening, startup, store_scale, search_speed, scoring
-_MAKERS += commands, dinov2, backends, training_kills, training_processes, store_safety
-_SHARED = {"pipeline_cpu": pipeline, "pipeline_avx2": pipeline, "pipeline_gpu": pipeline}
-_SHARED |= {"training_round_gpu": training_round, "whitening_memory": whitening}
+_MAKERS = training_round, mining, training_scale, whitening, startup, store_scale, search_speed, scoring
+_MAKERS += commands, backends, training_kills, training_processes, store_safety
+_SHARED = {"pipeline_cpu": pipeline, "pipeline_avx2": pipeline, "dinov2": pipeline, "whitening_memory": whitening}
 TABLES = {name: (name, make) for name, make in ({make.__name__: make for make in _MAKERS} | _SHARED).items()}

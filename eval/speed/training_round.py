@@ -1,138 +1,173 @@
 """A training round, mining included, from 1,024-px JPEGs: ours against the plain pipeline.
 
-Both describe the same pool and mine it, then take the same steps on the same triplets, without augmentation.
-As in the paper, a round trains on a triplet from half of its classes.
+Both describe the same pool and mine it, then take as many steps, without augmentation. As in the paper, a round trains
+on a triplet from half of its classes. Before any timing, the two sides' gradients are compared.
 """
 
 import argparse
-import sys
+import copy
 import tempfile
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
-if __name__ == "__main__" and not find_spec("pytorch_metric_learning"):
-    print("Skipped training_round: pytorch-metric-learning is not installed.")
-    sys.exit()
-
+import numpy as np
 import torch
-import torch.nn.functional as F
 
-from eval.harness import record, side_by_side
-from eval.speed.miner import loop_triplets
-from eval.speed.pipeline_baselines import PlainModel, plain_loader, write_jpegs
-from landmark_retrieval import config as settings
+from eval.harness import record, record_gpu
+from eval.speed.contenders import ON_GPU, Contender, cpu_lineup, gpu_lineup, race
+from eval.speed.pipeline_baselines import Settings, best_settings
+from eval.speed.seeded_inputs import seeded_model, seeded_recipe, write_labelled
+from eval.speed.training_baselines import PlainTrainer
+from landmark_retrieval import recipe
 from landmark_retrieval.data.labelled import read_labelled
-from landmark_retrieval.models.model import Model
-from landmark_retrieval.threads import cores
-from landmark_retrieval.training import initialisation
-from landmark_retrieval.training.rounds import plan_round
+from landmark_retrieval.inference.precisions import true_float32
+from landmark_retrieval.training.pool_descriptors import describe_pool
+from landmark_retrieval.training.pools import Pools
 from landmark_retrieval.training.run_folder import RunFolder
-from landmark_retrieval.training.trainer import Trainer, TrainState
+from landmark_retrieval.training.train_state import TrainState
+from landmark_retrieval.training.trainer import Trainer
 
-GPU = torch.cuda.is_available()
-DEVICE = "cuda" if GPU else "cpu"
-FIRST_LAYERS = {0: 0, 4: 24}  # of a stage, in torchvision's VGG16
-
-
-class PlainTrainer:
-    def __init__(self, ours, data, config, autocast):
-        self.data, self.config, self.workers, self.autocast = data, config, 0, autocast
-        self.layout = torch.channels_last if autocast else torch.contiguous_format
-        self.model = PlainModel(ours).to(DEVICE, memory_format=self.layout)
-        self.model.features[: FIRST_LAYERS[config.train.frozen]].requires_grad_(False)
-        trainable = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        self.optimiser = torch.optim.Adam(trainable, lr=config.train.head_rate / config.train.warmup)
-
-    def forward(self, photos, batch_size):
-        paths = [self.data.path(photo) for photo in photos]
-        for images in plain_loader(paths, batch_size, self.workers, self.config.train.size):
-            with torch.autocast(DEVICE, torch.bfloat16, enabled=self.autocast):
-                descriptors = self.model(images.to(DEVICE, non_blocking=True, memory_format=self.layout))
-            yield descriptors.float()
-
-    @torch.no_grad()
-    def describe(self, photos):
-        return torch.cat(list(self.forward(photos, 64 if GPU else 4)))
-
-    def choose_workers(self, photos):
-        def trial(workers):
-            self.workers = workers
-            self.describe(photos).cpu()
-
-        counts = sorted({cores() // 2, cores()} if GPU else {0, 1, cores()})
-        trial(counts[-1])
-        seconds = side_by_side({workers: partial(trial, workers) for workers in counts}, repeats=1)
-        self.workers = min(seconds, key=seconds.get)
-
-    def train_round(self, pool, steps):
-        descriptors, losses = self.describe(pool), []
-        loop_triplets((descriptors @ descriptors.T).cpu().numpy(), self.data.labels[pool], self.config.mining, 0)
-        for batch in self.forward([photo for step in steps for photo in step], len(steps[0])):
-            anchors, positives, negatives = batch[0::3], batch[1::3], batch[2::3]
-            near, far = ((anchors - others).square().sum(dim=1) for others in (positives, negatives))
-            loss = F.relu(near - far + self.config.loss.margin).mean()
-            loss.backward()
-            self.optimiser.step()
-            self.optimiser.zero_grad()
-            losses.append(loss.detach())
-        return torch.stack(losses).tolist()
+CASES = {
+    "everything": {"train.frozen": 0, "train.cache_gb": 0},
+    "conv5 and the head": {"train.frozen": 4, "train.cache_gb": 0},
+    "the same, cached": {"train.frozen": 4, "train.cache_gb": 10},
+}
+# No two unit vectors are further apart than this margin, so every triplet has a gradient.
+SETTINGS = {"train.augment": False, "validation.classes": 0, "loss.margin": 4, "init.photos": 8}
+FLOAT32_ERROR = 0.02
 
 
-def compare(data, folder, config, repeats):
-    runtime, losses = settings.Runtime(), {}
-    sample = initialisation.sample_photos(len(data), data.path, config)
-    torch.manual_seed(0)
-    model = Model(config.model, config.image, config.init.weights).eval()
-    initialisation.calibrate(model, sample)
-    caches = {"ours": 0, "ours_cached": 10} if config.train.frozen else {"ours": 0}
-    rounds = {}
-    for name, cache_gb in caches.items():
-        changed = replace(config, train=replace(config.train, cache_gb=cache_gb))
-        trainer = Trainer(model, data, sample, changed, runtime, RunFolder(folder))
-        rounds[name] = partial(our_round, trainer)
-    pool = trainer.pools.draw(0)
-    steps = plan_round(trainer.feed, pool, config, 0).steps[: config.train.steps]  # this also fills the cache
-    for name in ("plain", "plain_autocast") if GPU else ("plain",):
-        plain = PlainTrainer(model, data, config, autocast=name != "plain")
-        plain.choose_workers(pool[: 1024 if GPU else 8])
-        rounds[name] = partial(plain.train_round, pool, steps)
-    contenders = {name: lambda name=name: losses.update({name: rounds[name]()}) for name in rounds}
-    if GPU:
-        side_by_side(contenders, repeats=1)  # kernels compile
-    seconds = side_by_side(contenders, repeats)
-    difference = max(abs(a - b) for run in losses.values() for a, b in zip(run, losses["plain"], strict=True))
-    assert difference < 0.02, losses
-    speedups = {name: seconds["plain"] / seconds[name] for name in rounds if name != "plain"}
-    facts = {"pool": len(pool), "steps": len(steps), "precision": trainer.feed.describer.precision}
-    return facts | {"seconds": seconds, "speedup": speedups, "loss_difference": difference}
+def first_gradients(optimiser, step):
+    """The gradients that `optimiser` is given while `step` runs."""
+    found = []
+
+    def note(*_):
+        found.extend(each.grad.clone() for group in optimiser.param_groups for each in group["params"])
+
+    with optimiser.register_step_pre_hook(note):
+        step()
+    return found
 
 
-def our_round(trainer):
-    trainer.at = TrainState()
-    return trainer.train_round()["losses"]
+def gradient_error(gradients, exact):
+    """The largest relative error of any tensor. One that cancels to almost nothing is judged by the others' size."""
+    floor = 0.01 * max(each.norm() for each in exact)
+    errors = [(ours - theirs).norm() / (theirs.norm() + floor) for ours, theirs in zip(gradients, exact, strict=True)]
+    return float(torch.stack(errors).max())
+
+
+class Round:
+    """One case's contenders. Each trains its own copy of the model."""
+
+    def __init__(self, model, data, config, lineup, scratch):
+        self.model, self.data, self.config, self.lineup, self.scratch = model, data, config, lineup, scratch
+        self.pool = Pools(data, config).draw(0)
+        by_class = self.pool.reshape(-1, config.mining.photos)
+        triplets = np.column_stack([by_class[:, :2], np.roll(by_class[:, 2], 1)])
+        self.steps = triplets[: config.train.steps * config.train.batch].reshape(config.train.steps, -1).tolist()
+
+    def ours(self, runtime):
+        folder = RunFolder(Path(tempfile.mkdtemp(dir=self.scratch)))
+        sample = [self.data.path(photo) for photo in self.pool[:8]]
+        return Trainer(copy.deepcopy(self.model), self.data, sample, self.config, runtime, folder)
+
+    def plain(self, settings, pool=None):
+        pool = self.pool if pool is None else pool
+        return PlainTrainer(self.model, self.data, pool, self.config, settings, self.lineup.device)
+
+    def gradient_errors(self):
+        """Each side's error on one triplet, against the plain pipeline in float32.
+
+        In float32 ours must agree. In half precision it may be twice as far off as the plain pipeline is there.
+        """
+        triplet = self.steps[0][:3]
+
+        def of_plain(precision):
+            plain = self.plain(Settings(precision, 3, 0), np.array(triplet))
+            return first_gradients(plain.optimiser, partial(plain.learn, [triplet]))
+
+        def of_ours(runtime):
+            trainer = self.ours(runtime)
+            ((inputs, intact),), labels = (
+                trainer.feed.batches([triplet], 0),
+                torch.from_numpy(self.data.labels[triplet]),
+            )
+            step = partial(trainer.learner.step, 0, inputs, labels.to(inputs.device), intact)
+            return first_gradients(trainer.learner.optimiser, step)
+
+        with true_float32():
+            exact = of_plain("float32")
+            errors = {
+                "ours, float32": gradient_error(of_ours(replace(self.lineup.ours[0], precision="float32")), exact)
+            }
+        assert errors["ours, float32"] < FLOAT32_ERROR, f"the gradients differ: {errors}"
+        if "bfloat16" in self.lineup.precisions:
+            errors["plain, bfloat16"] = gradient_error(of_plain("bfloat16"), exact)
+            errors["ours, bfloat16"] = gradient_error(
+                of_ours(replace(self.lineup.ours[0], precision="bfloat16")), exact
+            )
+            allowed = 2 * errors["plain, bfloat16"] + FLOAT32_ERROR
+            assert errors["ours, bfloat16"] < allowed, f"the gradients differ: {errors}"
+        return errors
+
+    def our_contender(self, runtime):
+        trainer = self.ours(runtime)
+        if trainer.feed.cache:
+            describe_pool(trainer.feed, self.pool, "Filling the cache")
+
+        def run():
+            trainer.at = TrainState()
+            with true_float32() if runtime.precision == "float32" else nullcontext():
+                losses = trainer.train_round()["losses"]
+            assert len(losses) == len(self.steps) and None not in losses, losses
+
+        precision = trainer.feed.describer.precision
+        return Contender(f"ours, {precision}", precision, True, run)
+
+    def plain_contender(self, settings):
+        plain = self.plain(settings)
+        return Contender(plain.name, settings.precision, False, partial(plain.train_round, self.steps))
+
+
+def compare(model, data, config, lineup, repeats, scratch):
+    """Yield the results so far, after each case, and before each compilation."""
+    trial = [data.path(photo) for photo in range(min(len(data), 1024 if lineup.device == "cuda" else 8))]
+    best, cases = [best_settings(model, trial, precision, lineup) for precision in lineup.precisions], {}
+    for name, changes in CASES.items():
+        case, contenders = Round(model, data, recipe(config, changes), lineup, scratch), []
+        facts = {"pool": len(case.pool), "steps": len(case.steps), "gradient_errors": case.gradient_errors()}
+        for compiler in dict.fromkeys([None, lineup.compiler]):
+            new = [] if compiler else list({each.name: each for each in map(case.our_contender, lineup.ours)}.values())
+            new += [case.plain_contender(settings._replace(compiler=compiler)) for settings in best]
+            if lineup.compiler:
+                race(new, repeats=1)  # builds kernels
+            contenders += new
+            cases[name] = facts | {"rows": race(contenders, repeats)}
+            yield {"size": model.image.sizes[0], "cases": cases}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--classes", type=int, default=512 if GPU else 24)
-    parser.add_argument("--size", type=int, default=336)
-    parser.add_argument("--repeats", type=int, default=3 if GPU else 1)
-    parser.add_argument("--weights", default="random", help="random, pretrained or a file")
-    options, result = parser.parse_args(), {}
-    with tempfile.TemporaryDirectory() as name:
-        write_jpegs(Path(name) / "data", options.classes, 4)
-        data = read_labelled(Path(name) / "data")
-        for frozen in FIRST_LAYERS:
-            steps = max(1, options.classes // 12)
-            config = settings.Config(
-                init=settings.InitConfig(options.weights),
-                train=settings.TrainConfig(steps=steps, size=options.size, frozen=frozen, augment=False),
-                validation=settings.ValidationConfig(classes=0),
-            )
-            result[f"frozen_{frozen}"] = compare(data, Path(name) / "out", config, options.repeats)
-    record("training_round_gpu" if GPU else "training_round", {"size": options.size, **result})
+    parser.add_argument("--gpu", action="store_true", help="as a part of the GPU check")
+    parser.add_argument("--classes", type=int, help="in the pool (default: 12, and 512 on a GPU)")
+    parser.add_argument("--size", type=int)
+    given = parser.parse_args()
+    # Compiling the forward and backward passes of three cases would take a CPU longer than all the rest.
+    lineup = gpu_lineup()._replace(precisions=["bfloat16"]) if given.gpu else cpu_lineup(compiler=None)
+    is_real, tiny = given.gpu and ON_GPU, given.gpu and not ON_GPU
+    classes = given.classes or (512 if is_real else 2 if tiny else 12)
+    changes = SETTINGS | {"train.steps": max(1, classes // 12), "train.batch": min(6, classes // 2)}
+    config = seeded_recipe("paper", tiny, changes | ({"image.sizes": [given.size]} if given.size else {}))
+    with tempfile.TemporaryDirectory() as scratch:
+        photos = write_labelled(Path(scratch, "photos"), classes, tiny)
+        model = seeded_model(photos, config, lineup.ours[0])
+        for result in compare(model, read_labelled(photos), config, lineup, 2 if is_real else 1, scratch):
+            if given.gpu:
+                record_gpu("training_round", result)
+    if not given.gpu:
+        record("training_round", result)
 
 
 if __name__ == "__main__":
