@@ -55,16 +55,17 @@ def convert(checkpoint: PathLike, *, out: PathLike, multiscale: bool = False, si
     with path.open("rb") as file:
         job = {"sha256": hashlib.file_digest(file, "sha256").hexdigest(), "multiscale": multiscale, "size": size}
     require_our_folder(out, MODEL_MANIFEST, "model", leftovers=model_folder.WEIGHTS)
-    if not (out / MODEL_MANIFEST).exists():
+    if (out / MODEL_MANIFEST).exists():
+        model_folder.load(out)  # a damaged model must not pass for the finished job
+    else:
         model = convert_checkpoint(path, multiscale)
         model.image = replace(model.image, sizes=sizes or model.image.sizes)
         model.history["convert"] |= {"file": path.name, **job}
         with locked(out, f"Another run is writing {out}. Wait for it, or choose another --out."):
             if not (out / MODEL_MANIFEST).exists():  # that run may have just ended
                 model_folder.save(model, out)
-        del model
-    saved = model_folder.load(out)
-    record = saved.history.get("convert", {})
-    if "train" in saved.history or not job.items() <= record.items():
+    saved = model_folder.read_description(out)
+    record = saved["history"].get("convert", {})
+    if "train" in saved["history"] or not job.items() <= record.items():
         raise UserError(f"{out} already holds another model. Choose a new --out, or delete that one.")
-    return Converted(out, record["format"], saved.config.backbone, saved.dim)
+    return Converted(out, record["format"], saved["model"]["backbone"], saved["dim"])

@@ -1,6 +1,7 @@
 """The model: backbone, head and whitening, with the preprocessing that belongs to them."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from functools import partial
@@ -109,7 +110,7 @@ class Model(nn.Module):
     def serialised(self) -> tuple[dict[str, Any], bytes]:
         """What `model.json` says of the model, and the content of its weights file."""
         state = self.state_dict() | {f"backbone.{name}": each for name, each in self.backbone.current_state().items()}
-        weights = safetensors.torch.save({name: each.cpu().contiguous().clone() for name, each in state.items()})
+        weights = safetensors.torch.save(_unshared(state))
         return self.description() | {"dim": self.dim, "sha256": hashlib.sha256(weights).hexdigest()}, weights
 
     def description(self) -> dict[str, Any]:
@@ -143,8 +144,17 @@ class Model(nn.Module):
         return model.eval()
 
 
+def _unshared(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """safetensors refuses tensors that share memory. No others are copied: a whitening may take half a gigabyte."""
+    plain = {name: each.cpu().contiguous() for name, each in state.items()}
+    users = Counter(each.untyped_storage().data_ptr() for each in plain.values())
+    return {
+        name: each.clone() if users[each.untyped_storage().data_ptr()] > 1 else each for name, each in plain.items()
+    }
+
+
 def _under(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name.removeprefix(prefix): each.cpu().clone() for name, each in state.items() if name.startswith(prefix)}
+    return {name.removeprefix(prefix): each.cpu() for name, each in state.items() if name.startswith(prefix)}
 
 
 def _settings(kind: Any, values: dict[str, Any]) -> Any:
