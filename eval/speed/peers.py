@@ -21,7 +21,7 @@ import landmark_retrieval as lr
 from eval.accuracy import authors_code as code
 from eval.accuracy.stand_in_weights import StandIns
 from eval.harness import record, watch
-from eval.speed.pipeline_baselines import write_jpegs
+from eval.speed.seeded_inputs import write_labelled
 from landmark_retrieval.threads import cores
 
 PEERS = {
@@ -88,8 +88,9 @@ def main() -> None:
         return contend(who, peer, arguments.repositories, Path(work), arguments.count)
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        (scratch / "photos").mkdir()
-        for index, path in enumerate(write_jpegs(scratch / "drawn", cores() + arguments.count * _OURS_MORE, 1)):
+        (scratch / "photos").mkdir()  # one folder, as the peers' pipelines are given
+        drawn = write_labelled(scratch / "drawn", -(-(cores() + arguments.count * _OURS_MORE) // 4), tiny=False)
+        for index, path in enumerate(sorted(drawn.rglob("*.jpg"))):
             path.rename(scratch / "photos" / f"{index:05}.jpg")
         results = {peer: measure(peer, arguments.repositories, scratch / peer, arguments.count) for peer in PEERS}
     suffix = "_gpu" if on_gpu else "_avx2" if os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2" else ""
