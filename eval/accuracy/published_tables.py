@@ -20,6 +20,9 @@ def peers(result):
             yield _PEERS[peer], name, *speed, f"{run['start_seconds']:.1f}", f"{run['peak_megabytes']:,.0f}{on_gpu}"
 
 
-TABLES = {"converted": ("converted", converted)} | {
-    name: (name, peers) for name in ("peers", "peers_avx2", "peers_gpu")
+TABLES = {
+    "converted": ("converted", converted),
+    "peers": ("peers", peers),
+    "peers_avx2": ("peers_avx2", peers),
+    "peers_gpu": ("gpu.peers", peers),
 }

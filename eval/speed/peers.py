@@ -20,7 +20,7 @@ import torch
 import landmark_retrieval as lr
 from eval.accuracy import authors_code as code
 from eval.accuracy.stand_in_weights import StandIns
-from eval.harness import record, watch
+from eval.harness import record, record_gpu, watch
 from eval.speed.seeded_inputs import write_labelled
 from landmark_retrieval.threads import cores
 
@@ -93,8 +93,9 @@ def main() -> None:
         for index, path in enumerate(sorted(drawn.rglob("*.jpg"))):
             path.rename(scratch / "photos" / f"{index:05}.jpg")
         results = {peer: measure(peer, arguments.repositories, scratch / peer, arguments.count) for peer in PEERS}
-    suffix = "_gpu" if on_gpu else "_avx2" if os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2" else ""
-    return record(f"peers{suffix}", {"peers": results})
+    if on_gpu:
+        return record_gpu("peers", {"peers": results})
+    return record("peers_avx2" if os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2" else "peers", {"peers": results})
 
 
 if __name__ == "__main__":

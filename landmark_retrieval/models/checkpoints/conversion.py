@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
+from PIL import Image, ImageFilter, ImageOps
 
 from landmark_retrieval.data.synthetic_facades import sample_facades
 from landmark_retrieval.errors import UserError, some
@@ -15,7 +17,7 @@ from landmark_retrieval.models.checkpoints.pytorch_netvlad import from_pytorch_n
 from landmark_retrieval.models.checkpoints.torch_file import read_torch_file
 from landmark_retrieval.models.model import Model
 
-_CALIBRATION_SCENES, _CALIBRATION_SIZE = 4, 224
+_CALIBRATION_SCENES, _CALIBRATION_SIZE = 8, 224
 
 
 @own_modes()
@@ -60,8 +62,16 @@ def _by_format(path: Path, multiscale: bool) -> tuple[str, Model]:
 
 
 def _calibrate(model: Model) -> None:
-    """Fit the int8 ranges. There are no photos of the user's, so generated ones stand in."""
-    model.backbone.calibrate(sample_facades(_CALIBRATION_SCENES, size=_CALIBRATION_SIZE))
+    """Fit the int8 ranges. There are no photos of the user's, so generated ones stand in.
+
+    They are softer than real photos, whose strongest activations would be clipped. So half are made harsher.
+    """
+
+    def harsh(scene: np.ndarray) -> np.ndarray:
+        return np.array(ImageOps.autocontrast(Image.fromarray(scene), cutoff=8).filter(ImageFilter.SHARPEN))
+
+    scenes, half = sample_facades(_CALIBRATION_SCENES, size=_CALIBRATION_SIZE), _CALIBRATION_SCENES // 2
+    model.backbone.calibrate([*scenes[:half], *map(harsh, scenes[half:])])
 
 
 def _require_usable(model: Model) -> None:
