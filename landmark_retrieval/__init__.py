@@ -23,13 +23,16 @@ if TYPE_CHECKING:
     from landmark_retrieval.config import recipe as recipe
     from landmark_retrieval.data.photos.reading import Photo as Photo
     from landmark_retrieval.errors import UserError as UserError
+    from landmark_retrieval.hloc.global_features import extract_global_features as extract_global_features
+    from landmark_retrieval.hloc.retrieval_pairs import pairs_from_retrieval as pairs_from_retrieval
     from landmark_retrieval.inference.describer import Describer as Describer
     from landmark_retrieval.models.backbones.backbone import Backbone as Backbone
     from landmark_retrieval.models.backbones.backbone import Features as Features
     from landmark_retrieval.models.heads.head import Head as Head
     from landmark_retrieval.models.model import Model as Model
-    from landmark_retrieval.models.model_folder import load as load
     from landmark_retrieval.models.model_folder import save as save
+    from landmark_retrieval.models.model_sources import load as load
+    from landmark_retrieval.models.wrapping import wrap as wrap
     from landmark_retrieval.store.reader import open_store as open_store
 
 COMMANDS = "demo", "download", "init", "convert", "train", "evaluate", "compare", "extract", "index", "search", "export"
@@ -42,12 +45,15 @@ _HOMES = {
     "open_store": "store.reader",
     "UserError": "errors",
     "Describer": "inference.describer",
-    "load": "models.model_folder",
+    "load": "models.model_sources",
+    "wrap": "models.wrapping",
     "save": "models.model_folder",
     "Model": "models.model",
     "Backbone": "models.backbones.backbone",
     "Features": "models.backbones.backbone",
     "Head": "models.heads.head",
+    "extract_global_features": "hloc.global_features",
+    "pairs_from_retrieval": "hloc.retrieval_pairs",
 }
 __all__ = list(_HOMES)
 

@@ -89,7 +89,8 @@ def _command_parser(name: str, words: list[str]) -> ArgumentParser:
         "--import",
         action="append",
         metavar="CODE",
-        help="Import this module or .py file first, for a model that has a head or backbone from it."
+        help="Import this module or .py file first, for a model that has a head or backbone from it. For a model that "
+        "was made from your own network, name its function or class too: my_nets.py:name."
         if "runtime" in inspect.signature(command).parameters or name == "export"
         else SUPPRESS,
     )

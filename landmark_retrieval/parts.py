@@ -1,4 +1,4 @@
-"""Backbones, heads, losses, miners, re-rankers and benchmarks from outside the package.
+"""Networks, backbones, heads, losses, miners, re-rankers and benchmarks from outside the package.
 
 An import path is `package.module:Name` or `folder/file.py:Name`. Code is imported only where the user names it, in
 a recipe or an option. A name that comes from a saved model goes to `find_subclass`, which imports nothing for it.
@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 ENTRY_POINTS = "landmark_retrieval.parts"
 
+_named: dict[str, Any] = {}
+
 
 def is_import_path(name: str) -> bool:
     """Whether `name` ends in `:Name`. timm's `hf-hub:owner/name` does not."""
@@ -27,7 +29,13 @@ def is_import_path(name: str) -> bool:
 
 
 def import_module(source: str) -> ModuleType:
-    """Import a module that the user has named: an installed one, or a `.py` file, which is known by its stem."""
+    """Import a module that the user has named: an installed one, or a `.py` file, which is known by its stem.
+
+    Given a whole import path, as `--import` may be, the part there also joins `named_parts`.
+    """
+    if is_import_path(source):
+        _named[source] = import_part(source)
+        return import_module(source.rpartition(":")[0])
     if not source.endswith(".py"):
         try:
             return importlib.import_module(source)
@@ -57,6 +65,14 @@ def import_part(path: str) -> Any:
     if not hasattr(module := import_module(source), name):
         raise UserError(f"Cannot import {path}: {source} has nothing called {name}.")
     return getattr(module, name)
+
+
+def named_parts(path: str) -> Iterator[tuple[str, Any]]:
+    """What may be called for a saved model: all that the user has named in full, then any entry point to `path`."""
+    from importlib.metadata import entry_points
+
+    yield from list(_named.items())
+    yield from ((path, each.load()) for each in entry_points(group=ENTRY_POINTS) if each.value == path)
 
 
 def choose(name: str, built_in: Mapping[str, Any], setting: str) -> Any:

@@ -15,6 +15,7 @@ from landmark_retrieval.errors import UserError
 from landmark_retrieval.evaluation import results
 from landmark_retrieval.evaluation.results import Result
 from landmark_retrieval.files import PathLike
+from landmark_retrieval.models.model_sources import ModelSource, StoreSource, path_of
 
 
 @dataclass(frozen=True)
@@ -39,17 +40,17 @@ def evaluate(
     name: str | Sequence[str],
     dir: PathLike,
     *,
-    model: PathLike | None = None,
+    model: ModelSource | None = None,
     rankings: PathLike | None = None,
-    descriptors: PathLike | None = None,
-    query_descriptors: PathLike | None = None,
+    descriptors: StoreSource | None = None,
+    query_descriptors: StoreSource | None = None,
     photos: PathLike | None = None,
     subset: bool = False,
-    distractors: PathLike | None = None,
+    distractors: StoreSource | None = None,
     box: bool | None = None,
     turns: PathLike | None = None,
     sizes: Sequence[int] | None = None,
-    resize: Literal["square", "aspect"] | None = None,
+    resize: Literal["square", "aspect", "shrink", "landscape"] | None = None,
     whitening: bool | None = None,
     upright: bool | None = None,
     rerank: str | None = None,
@@ -68,7 +69,8 @@ def evaluate(
         name: One or more of oxford5k, paris6k, holidays, roxford5k, rparis6k and gldv2; folder; or an import path
             such as benchmarks.py:my_benchmark.
         dir: Where the archives were unpacked. For folder: a folder per class, or a CSV file of path and label.
-        model: A model folder to score, or a store, for its model.
+        model: The model to score: a folder, a store, a published model's name, hf-hub:owner/name, or your own network
+            as my_nets.py:name.
         rankings: Rankings to score: a folder of <query>.txt lists, a Holidays result file or a GLDv2 submission.
         descriptors: Descriptors to score: a store, .npy, .npz, MATLAB's .mat or hloc's .h5.
         query_descriptors: The queries' descriptors, if they are in a file of their own.
@@ -101,7 +103,7 @@ def evaluate(
     settings = Config() if config is None else recipe(config)
     protocols = choose_protocols([name] if isinstance(name, str) else name, benchmark_options, settings.benchmark)
     options = EvaluationOptions(
-        model=_path(model),
+        model=model,
         rankings=_path(rankings),
         descriptors=_path(descriptors),
         query_descriptors=_path(query_descriptors),
@@ -135,8 +137,8 @@ def evaluate(
     return Evaluation(distributed.gather(found)[0])
 
 
-def _path(path: PathLike | None) -> Path | None:
-    return None if path is None else Path(path)
+def _path(path: StoreSource | None) -> Path | None:
+    return None if path is None else path_of(path)
 
 
 def _check_outputs(out: Path | None, csv: Path | None, report: Path | None) -> None:

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from landmark_retrieval.errors import UserError, some
 from landmark_retrieval.files import PathLike
+from landmark_retrieval.models.model_sources import ModelSource, StoreSource, load, path_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -42,11 +43,11 @@ class Exported:
 
 
 def export(
-    source: PathLike,
+    source: ModelSource,
     *,
     format: Literal["npy", "hloc", "pairs", "revisitop", "faiss", "onnx"],
     out: PathLike,
-    queries: PathLike | None = None,
+    queries: StoreSource | None = None,
     top: int | None = None,
     exact: bool = False,
     keep_names: bool = False,
@@ -70,7 +71,7 @@ def export(
     from landmark_retrieval.store.reader import open_store
 
     _check_options(format, queries=queries, top=top, exact=exact or None, keep_names=keep_names or None, gnd=gnd)
-    out, root = Path(out), None
+    out, root, queries = Path(out), None, None if queries is None else path_of(queries)
     # A list of pairs has no room for a signature.
     signed = out.parent / f"{out.name}.json" if format == "pairs" else out
     with staged(out, signed) as folder:
@@ -80,13 +81,13 @@ def export(
         elif format == "pairs":
             from landmark_retrieval.ranking.pair_list import write_pairs
 
-            store = open_store(source)
+            store = open_store(path_of(source))
             asked = _open_queries(queries, store) if queries else None
             root = write_pairs(path, folder / signed.name, store, asked, top or _PAIRS_EACH, exact, keep_names, device)
         elif format == "revisitop":
-            _write_revisitop(path, open_store(source), queries, gnd, device)
+            _write_revisitop(path, open_store(path_of(source)), queries, gnd, device)
         else:
-            _write_descriptors(path, open_store(source), format)
+            _write_descriptors(path, open_store(path_of(source)), format)
         others = sorted((file.name for file in folder.iterdir() if file != path), key=len)  # .txt, .queries.txt
     return Exported([out, *map(out.with_name, others)], root)
 
@@ -132,13 +133,18 @@ def _beside(path: Path, suffix: str) -> Path:
     return path.with_name(path.name.removesuffix(".npy") + suffix)
 
 
-def _write_onnx(path: Path, source: PathLike) -> None:
-    from landmark_retrieval.models.model_folder import load
+def _write_onnx(path: Path, source: ModelSource) -> None:
+    from landmark_retrieval.models.backbones.foreign import FOREIGN
     from landmark_retrieval.models.onnx_export import write_onnx
 
+    if (model := load(source)).config.backbone == FOREIGN:
+        raise UserError(
+            "--format onnx is not for a network of your own, since we cannot tell which sizes it takes. "
+            "Give lr.load(…).backbone.network to torch.onnx.export."
+        )
     # Off the main thread, where Ctrl-C cannot strike inside torch's tracer and abort the process.
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(write_onnx, load(source), path).result()
+        pool.submit(write_onnx, model, path).result()
 
 
 def _open_queries(path: PathLike, database: "Store") -> "Store":
@@ -162,7 +168,6 @@ def _revisited(store: "Store", gnd: Path, device: str) -> list[_Named]:
     from landmark_retrieval.benchmarks.locating import positions, stem
     from landmark_retrieval.benchmarks.protocols import PROTOCOLS
     from landmark_retrieval.data.photos.reading import Photo
-    from landmark_retrieval.models.model_folder import load
 
     if not gnd.is_file() or gnd.name not in ("gnd_roxford5k.pkl", "gnd_rparis6k.pkl"):
         raise UserError(f"--gnd takes the file gnd_roxford5k.pkl or gnd_rparis6k.pkl; {gnd} is neither.")

@@ -17,9 +17,11 @@ from landmark_retrieval.config.recipes import LABEL_FREE
 from landmark_retrieval.errors import UserError, some
 from landmark_retrieval.files import MODEL_MANIFEST, STORE_MODEL, PathLike
 from landmark_retrieval.models.fingerprint import model_folder_of, read_fingerprint
+from landmark_retrieval.models.model_sources import ModelSource, StoreSource, as_model, path_of, resolve_together
 
 if TYPE_CHECKING:
     from landmark_retrieval.inference.describer import Describer
+    from landmark_retrieval.models.model import Model
     from landmark_retrieval.store.manifest import Manifest
 
 _SAMPLE = 1000
@@ -68,8 +70,8 @@ class Extracted:
 def extract(
     photos: PathLike | Sequence[PathLike],
     *,
-    out: PathLike,
-    model: PathLike | None = None,
+    out: StoreSource,
+    model: ModelSource | None = None,
     root: PathLike | None = None,
     prune: bool = False,
     config: Config | PathLike | None = None,
@@ -82,8 +84,9 @@ def extract(
     Args:
         photos: A folder, a text file with one path a line, or several photos and folders.
         out: The store to write or update.
-        model: A model, or another store. Without it a store keeps its model, and a new one gets a model made
-            from the recipe and a sample of the photos.
+        model: A model folder, another store, a published model's name, hf-hub:owner/name, or your own network as
+            my_nets.py:name. Without it a store keeps its model, and a new one gets a model made from the recipe and
+            a sample of the photos.
         root: The folder that names are relative to, and that a list's relative paths start from.
         prune: Go on even if much of the store would be dropped.
     """
@@ -91,19 +94,20 @@ def extract(
     from landmark_retrieval.store.opening import existing_manifest
     from landmark_retrieval.store.writer import update_store
 
-    out = Path(out)
+    out = path_of(out)
     manifest = existing_manifest(out)
     root, names = find_photos(photos, root, Path(manifest.root) if manifest else None)
     if not names:
         raise UserError(f"There are no photos in {root}.")
+    given = None if model is None else resolve_together(model)
     if manifest is not None:
-        describer = _model_of_store(out, manifest, model, runtime)
-    elif model is not None:
-        describer = _load_model(model, runtime)
+        describer = _model_of_store(out, manifest, given, runtime)
+    elif given is not None:
+        describer = _load_model(given, runtime)
     else:
         describer = _make_model(root, names, config, runtime)
-    if config is not None and (manifest is not None or model is not None):
-        _require_made_from(out / STORE_MODEL if model is None else model_folder_of(model), recipe(config))
+    if config is not None and (manifest is not None or given is not None):
+        _require_made_from(out / STORE_MODEL if given is None else given, recipe(config))
     distributed.barrier()  # all have looked at the store before the first one changes it
     as_stored = manifest is not None and manifest.as_stored
     update = update_store(out, root, names, describer, as_stored=as_stored, prune=prune)
@@ -113,25 +117,28 @@ def extract(
 
 
 def _model_of_store(
-    out: Path, manifest: "Manifest", given: PathLike | None, runtime: Runtime
+    out: Path, manifest: "Manifest", given: "Path | Model | None", runtime: Runtime
 ) -> "Describer | Callable[[], Describer]":
     """The store's own, loaded only when needed. A `given` model must be the same, and stands in for a damaged one."""
     from landmark_retrieval.store.damage import model_is_intact
     from landmark_retrieval.store.opening import require_same_model
 
-    if given is not None:
+    if isinstance(given, Path):
         if fingerprint := read_fingerprint(model_folder_of(given)):  # without one, loading says what is wrong
             require_same_model(out, manifest, fingerprint)
         if not fingerprint or not model_is_intact(out, manifest.model):
             return _load_model(given, runtime)
+    elif given is not None:
+        from landmark_retrieval.models.model_folder import with_saved_probe
+
+        return _load_model(with_saved_probe(given, out / STORE_MODEL), runtime)  # which the update checks
     return partial(_load_model, out / STORE_MODEL, runtime)
 
 
-def _load_model(source: PathLike, runtime: Runtime) -> "Describer":
+def _load_model(source: "Path | Model", runtime: Runtime) -> "Describer":
     from landmark_retrieval.inference.describer import Describer
-    from landmark_retrieval.models.model_folder import load
 
-    return Describer(load(source), runtime)
+    return Describer(as_model(source), runtime)
 
 
 def _make_model(root: Path, names: list[str], config: Config | PathLike | None, runtime: Runtime) -> "Describer":
@@ -150,17 +157,20 @@ def _make_model(root: Path, names: list[str], config: Config | PathLike | None, 
     return Describer(model, runtime)
 
 
-def _require_made_from(folder: Path, config: Config) -> None:
+def _require_made_from(source: "Path | Model", config: Config) -> None:
     """A recipe cannot change a model that exists, so one that differs from it must not pass unnoticed."""
-    if not read_fingerprint(folder):
+    if not isinstance(source, Path):
+        which, saved = "The given model", source.description()
+    elif read_fingerprint(folder := model_folder_of(source)):
+        which, saved = f"The model in {folder}", json.loads((folder / MODEL_MANIFEST).read_bytes())
+    else:
         return  # it is damaged, which the update reports
-    saved = json.loads((folder / MODEL_MANIFEST).read_bytes())
     # A setting that is newer than the model takes its default, as it does when the model is loaded.
     made = {"model": asdict(ModelConfig()) | saved["model"], "image": asdict(ImageConfig()) | saved["image"]}
     actual, asked = _settings(made | saved.get("history", {}).get("recipe", {})), _settings(asdict(config))
     if differing := [f"{name} is {value}" for name, value in actual.items() if asked.get(name, value) != value]:
         raise UserError(
-            f"The model in {folder} was made with other settings: {some(differing)}. Leave out the recipe to "
+            f"{which} was made with other settings: {some(differing)}. Leave out the recipe to "
             "use that model, or choose a new --out, without --model, to make another."
         )
 

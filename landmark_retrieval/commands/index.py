@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.text import Text
 
-from landmark_retrieval.files import PathLike
+from landmark_retrieval.models.model_sources import StoreSource, path_of
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Indexed:
         )
 
 
-def index(store: PathLike) -> Indexed:
+def index(store: StoreSource) -> Indexed:
     """Build a compressed index, for large stores.
 
     `search` then uses it until the store changes. Scores stay exact, but a neighbour may now and then be missed.
@@ -40,7 +40,7 @@ def index(store: PathLike) -> Indexed:
     from landmark_retrieval.ranking.index_files import index_file
     from landmark_retrieval.store.reader import open_store
 
-    opened = open_store(store)
+    opened = open_store(path_of(store))
     built, path = build_index(opened), index_file(opened)
     write_index(built)
     return Indexed(path, len(opened), path.stat().st_size, built.recall)

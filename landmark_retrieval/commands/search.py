@@ -12,6 +12,7 @@ from rich.text import Text
 from landmark_retrieval.config import Config, Runtime
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import PathLike
+from landmark_retrieval.models.model_sources import ModelSource, StoreSource, path_of
 
 if TYPE_CHECKING:
     from landmark_retrieval.store.reader import Store
@@ -44,7 +45,7 @@ class Found:
 
 
 def search(
-    store: PathLike,
+    store: StoreSource,
     photos: PathLike | Sequence[Any],
     *,
     top: int = 10,
@@ -55,6 +56,7 @@ def search(
     exact: bool = False,
     report: PathLike | None = None,
     root: PathLike | None = None,
+    model: ModelSource | None = None,
     runtime: Runtime = Runtime(),
 ) -> Found:
     """Find the photos in a store that are most like each query.
@@ -72,16 +74,20 @@ def search(
         exact: Compare with every descriptor, even if the store has an index.
         report: Also write this HTML contact sheet, which shows why the best results match.
         root: Where the store's photos are now, if they have moved. Only --report and --rerank local read them.
+        model: For a store that was made with your own network: that network, as my_nets.py:name. The store has its
+            weights, but not its code.
     """
     from landmark_retrieval.ranking.reranking import Reranker, choose_rerank
-    from landmark_retrieval.store.reader import open_store
+    from landmark_retrieval.store.reader import Store, open_store
 
     if top < 1:
         raise UserError(f"--top must be 1 or more, not {top}.")
     if box is not None and (len(box) != 4 or not all(map(math.isfinite, box))):
         raise UserError("--box takes four numbers: x1 y1 x2 y2.")
-    opened, reranking = open_store(store), choose_rerank(rerank, rerank_options, config)
+    opened = store if isinstance(store, Store) else open_store(path_of(store))
+    reranking = choose_rerank(rerank, rerank_options, config)
 
+    from landmark_retrieval.models.backbones.foreign import require_feature_map
     from landmark_retrieval.ranking.queries import Searcher, describer_of, list_queries
 
     queries = list_queries(photos, box, opened.as_stored)
@@ -90,7 +96,10 @@ def search(
 
         page.check_page_path(Path(report), "matches.html")
     needs_photos = report is not None or (reranking is not None and Reranker.needs_photos(reranking))
-    searcher = Searcher(opened, describer_of(opened, runtime), _photo_root(opened, root, needs_photos))
+    searcher = Searcher(opened, describer_of(opened, runtime, model), _photo_root(opened, root, needs_photos))
+    if needs_photos:
+        option = f"--rerank {reranking.name}" if reranking and report is None else "--report"
+        require_feature_map(searcher.describer.model.config, option)
     answers = searcher.answer(queries, top, reranking, exact)
     if report is not None:
         search_page.write_matches(Path(report), searcher, answers, reranking.name if reranking else None)

@@ -1,5 +1,6 @@
 """`train`: a model from labelled photos."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from rich.text import Text
 from landmark_retrieval import distributed
 from landmark_retrieval.config import Config, Runtime, recipe
 from landmark_retrieval.files import PathLike
+from landmark_retrieval.models.model_sources import ModelSource, own_model, resolve_together
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def train(
     data: PathLike,
     *,
     out: PathLike,
-    model: PathLike | None = None,
+    model: ModelSource | None = None,
     exclude: PathLike | None = None,
     clean: bool = True,
     config: Config | PathLike = "paper",
@@ -62,7 +64,8 @@ def train(
     Args:
         data: A folder per class, a CSV file of path and label, or a Google Landmarks v2 root.
         out: The model folder to write. It also takes the checkpoint, the logs and a report.
-        model: Fine-tune this model, which keeps its architecture and image settings.
+        model: Fine-tune this model, which keeps its architecture and image settings: a folder, a store, a
+            published model's name, hf-hub:owner/name, or your own network as my_nets.py:name.
         exclude: A text file of classes to leave out, one a line.
         clean: For Google Landmarks v2, take the clean list and not the full one.
     """
@@ -70,7 +73,8 @@ def train(
 
     from landmark_retrieval.data.labelled import read_labelled
     from landmark_retrieval.inference.host import own_modes
-    from landmark_retrieval.models.model_folder import load, save
+    from landmark_retrieval.models.backbones.foreign import ForeignBackbone, built_from
+    from landmark_retrieval.models.model_folder import save
     from landmark_retrieval.report.training_page import write_report
     from landmark_retrieval.training.event_log import read_events
     from landmark_retrieval.training.run_folder import RunFolder
@@ -78,8 +82,12 @@ def train(
 
     folder = RunFolder(Path(out))
     photos = read_labelled(Path(data), clean=clean, exclude=None if exclude is None else Path(exclude))
-    start = None if model is None else load(model)
-    with own_modes(), folder.claimed(config, photos, start):
+    start, code = None if model is None else own_model(resolve_together(model)), ExitStack()
+    if start is not None and isinstance(start.backbone, ForeignBackbone):
+        # A checkpoint has the network's weights but not its code, which may not be safe to train in half precision.
+        code.enter_context(built_from(start.backbone.network))
+        runtime = runtime.preferring("float32")
+    with code, own_modes(), folder.claimed(config, photos, start):
         if distributed.on_first(folder.history):
             folder.checked_ledger(photos)
         else:

@@ -20,12 +20,14 @@ from landmark_retrieval.evaluation.ranks import NamedDescriptors
 from landmark_retrieval.evaluation.searching import BOXES, WHOLE, Described
 from landmark_retrieval.evaluation.training_overlap import noting_overlap
 from landmark_retrieval.inference.describer import Describer
-from landmark_retrieval.models.model import PREPROCESSING
-from landmark_retrieval.models.model_folder import load
+from landmark_retrieval.models.backbones.foreign import require_feature_map
+from landmark_retrieval.models.model import PREPROCESSING, Model
+from landmark_retrieval.models.model_sources import ModelSource, as_model, name_of, resolve_together
+from landmark_retrieval.ranking.reranking import Reranker
 
 
 def describe_all(
-    protocols: Sequence[Protocol], folder: Path, source: Path, options: EvaluationOptions
+    protocols: Sequence[Protocol], folder: Path, source: ModelSource, options: EvaluationOptions
 ) -> Iterator[Described]:
     """Every benchmark is checked before the first is described, which may take hours."""
     benchmarks = [
@@ -33,11 +35,12 @@ def describe_all(
         for protocol in protocols
     ]
     turns = read_turns(options.turns, benchmarks) if options.turns else {}
-    model = memoised(lambda upright: open_model(source, replace(options, upright=upright)))
+    found, name = resolve_together(source), name_of(source)
+    model = memoised(lambda upright: open_model(found, replace(options, upright=upright)))
     for benchmark in benchmarks:
         # The user's list says which photos are sideways. The model must not turn them a second time unasked.
         upright = False if options.upright is None and benchmark.name in turns else options.upright
-        yield _described(benchmark, model(upright), turns.get(benchmark.name, {}), options)
+        yield _described(benchmark, name, model(upright), turns.get(benchmark.name, {}), options)
 
 
 def read_turns(path: Path, benchmarks: Sequence[Benchmark]) -> dict[str, dict[str, int]]:
@@ -48,17 +51,19 @@ def read_turns(path: Path, benchmarks: Sequence[Benchmark]) -> dict[str, dict[st
     return turns
 
 
-def open_model(source: Path, options: EvaluationOptions) -> DescriptorCache:
-    """The model in a folder or store, with the preprocessing, turning and whitening that were asked for."""
-    model = load(source)
+def open_model(source: Path | Model, options: EvaluationOptions) -> DescriptorCache:
+    """The model, with the preprocessing, turning and whitening that were asked for."""
+    model = as_model(source)
+    if options.rerank and Reranker.needs_photos(options.rerank):
+        require_feature_map(model.config, f"--rerank {options.rerank.name}")
     if options.sizes is not None:
         # Earlier preprocessing rounds 504 px to 512.
         model.image, model.preprocessing = replace(model.image, sizes=tuple(options.sizes)), PREPROCESSING
     model.image = replace(model.image, resize=options.resize or model.image.resize)
     if options.whitening and model.whitening is None:
-        raise UserError(f"The model {source} has no whitening. Leave out --whitening.")
+        raise UserError(f"The model {name_of(source)} has no whitening. Leave out --whitening.")
     if options.upright and model.upright is None:
-        raise UserError(f"The model {source} cannot tell sideways photos. Leave out --upright.")
+        raise UserError(f"The model {name_of(source)} cannot tell sideways photos. Leave out --upright.")
     if options.whitening is False:
         model.whitening = None
     if options.upright is False:
@@ -67,18 +72,18 @@ def open_model(source: Path, options: EvaluationOptions) -> DescriptorCache:
 
 
 def _described(
-    benchmark: Benchmark, cache: DescriptorCache, turns: Mapping[str, int], options: EvaluationOptions
+    benchmark: Benchmark, name: str, cache: DescriptorCache, turns: Mapping[str, int], options: EvaluationOptions
 ) -> Described:
     box, as_stored = options.crops(benchmark), benchmark.protocol.as_stored
     benchmark, queries, database = describe(benchmark, cache, turns, box, options.subset)
     photos = frame(as_stored) + (f", {len(turns):,} turned" if turns else "")
     if cache.describer.model.upright is not None:
         root, names = _below_root(benchmark)
-        turned = {names[name] for name in cache.whole_turns(root, list(names), as_stored)} - turns.keys()
+        turned = {names[path] for path in cache.whole_turns(root, list(names), as_stored)} - turns.keys()
         turned.update(cache.view_turns(_turned_photos(benchmark, turns)))
         wholes = set(benchmark.database) if box else benchmark.photos()
         photos += turned_by_model(f"{len(turned & wholes):,}", benchmark, cache, box)
-    choices = {"model": str(options.model), "queries": BOXES if box else WHOLE, "photos": photos}
+    choices = {"model": name, "queries": BOXES if box else WHOLE, "photos": photos}
     benchmark = noting_overlap(benchmark, cache.describer.model.history)
     return Described(benchmark, queries, database, choices | model_choices(cache), cache, turns)
 

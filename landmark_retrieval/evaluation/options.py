@@ -8,6 +8,7 @@ from typing import Literal
 from landmark_retrieval.benchmarks.ground_truth import Benchmark
 from landmark_retrieval.config import RerankConfig, Runtime
 from landmark_retrieval.errors import UserError
+from landmark_retrieval.models.model_sources import ModelSource
 
 _APPLIES_TO = {
     "sizes": ("model",),
@@ -26,7 +27,7 @@ _APPLIES_TO = {
 class EvaluationOptions:
     """The options of `evaluate`, which documents them. An option that would have no effect is refused."""
 
-    model: Path | None = None
+    model: ModelSource | None = None
     rankings: Path | None = None
     descriptors: Path | None = None
     query_descriptors: Path | None = None
@@ -37,14 +38,14 @@ class EvaluationOptions:
     subset: bool = False
     box: bool | None = None
     sizes: Sequence[int] | None = None
-    resize: Literal["square", "aspect"] | None = None
+    resize: Literal["square", "aspect", "shrink", "landscape"] | None = None
     whitening: bool | None = None
     upright: bool | None = None
     rerank: RerankConfig | None = None
     runtime: Runtime = Runtime()
 
     def __post_init__(self) -> None:
-        sources = [name for name in ("model", "rankings", "descriptors") if getattr(self, name)]
+        sources = [name for name in ("model", "rankings", "descriptors") if getattr(self, name) is not None]
         if len(sources) != 1:
             raise UserError("Say what to score with exactly one of --model, --rankings and --descriptors.")
         for option, applies_to in _APPLIES_TO.items():

@@ -14,7 +14,9 @@ from landmark_retrieval.data.photos.listing import list_photos, read_list
 from landmark_retrieval.data.photos.reading import BadPhoto, Box, Photo, listed
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.inference.describer import Describer
+from landmark_retrieval.models.fingerprint import model_folder_of, read_fingerprint
 from landmark_retrieval.models.model_folder import load
+from landmark_retrieval.models.model_sources import ModelSource, as_network, resolve
 from landmark_retrieval.ranking.compressed_index import searcher
 from landmark_retrieval.ranking.reranking import Reranker
 from landmark_retrieval.store.reader import Store, model_digest
@@ -59,9 +61,21 @@ def list_queries(photos: Any, box: Box | None, as_stored: bool) -> list[Query]:
     return [Query(queries[0].name, replace(queries[0].photo, box=box))]
 
 
-def describer_of(store: Store, runtime: Runtime) -> Describer:
-    """The store's model. The latest stays loaded, since loading takes longer than a search."""
-    return _loaded(store.path.resolve(), model_digest(store.path), runtime)
+def describer_of(store: Store, runtime: Runtime, model: ModelSource | None = None) -> Describer:
+    """The store's model. The latest stays loaded, since loading takes longer than a search.
+
+    A `model` must be the store's own, or else a network that supplies the code for the store's weights.
+    """
+    digest = model_digest(store.path)
+    if store.manifest.model not in (None, digest):
+        raise UserError(f"{store.path} has been given another model since it was opened. Open it again.")
+    if model is not None:
+        if (network := as_network(model)) is not None:
+            return Describer(load(store.path, network=network), runtime)
+        found = resolve(model)
+        if (read_fingerprint(model_folder_of(found)) if isinstance(found, Path) else found.fingerprint()) != digest:
+            raise UserError(f"The store {store.path} was made with another model, and carries it. Leave out --model.")
+    return _loaded(store.path.resolve(), digest, runtime)
 
 
 @lru_cache(maxsize=1)

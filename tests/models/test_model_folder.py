@@ -20,7 +20,7 @@ def test_a_saved_model_gives_the_same_descriptors_and_replaces_the_one_before(ti
 
     np.testing.assert_array_equal(again.describe(photo), model.describe(photo))
     assert (again.dim, again.fingerprint()) == (5, model.fingerprint())
-    assert len(list(tmp_path.iterdir())) == 2
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".md", ".safetensors"]
 
 
 def test_the_fingerprint_follows_weights_and_preprocessing_but_not_history(tiny_model):
