@@ -30,7 +30,7 @@ def from_hloc(path: Path) -> Model:
         raise Unsupported(f"it is {found}, and not the VGG16 with NetVLAD that hloc runs")
     if len(held[_VLAD]) != 2:
         raise Unsupported("its NetVLAD layer has a bias (vladv2), which hloc would leave out")
-    layers = {}
+    layers: dict[str, Tensor] = {}
     for index in _CONVOLUTIONS:
         kernel, bias = map(_tensor, held[index])
         layers |= {f"{index}.weight": kernel.permute(3, 2, 0, 1), f"{index}.bias": bias / _GAIN}

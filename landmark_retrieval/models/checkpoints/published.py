@@ -117,12 +117,13 @@ def _make(name: str, folder: Path) -> None:
 def _fetch(name: str, source: Published, work: Path) -> Path:
     from landmark_retrieval.data.downloads.transfer import Transfer
 
+    shown = 0
+
     def show(share: float) -> None:
         nonlocal shown
         advance(int(100 * share) - shown)
         shown = int(100 * share)
 
-    shown = 0
     progress.say(f"Fetching {source.url}. Its authors' licence applies: see {source.project}.")
     with progress.bar(name, 100) as advance:
         return Transfer(source.url, work, bool(source.sha256), (), Event(), show).run()
