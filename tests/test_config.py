@@ -54,3 +54,11 @@ def test_an_unknown_recipe_lists_the_known_ones():
 def test_a_misspelt_runtime_choice_is_refused_in_python_too():
     with pytest.raises(UserError, match="precision must be one of"):
         Runtime(precision="fp16")
+
+
+def test_a_part_keeps_its_options_until_another_is_named(tmp_path):
+    (tmp_path / "r.yaml").write_text("loss: {name: circle, options: {m: 1e-1}}")
+    for source in tmp_path / "r.yaml", recipe(tmp_path / "r.yaml"):
+        assert recipe(source, {"loss.name": "circle"}).loss.options == {"m": 0.1}
+        assert recipe(source, {"loss.name": "contrastive"}).loss.options == {}
+        assert recipe(source, {"loss.name": "ntxent", "loss.options": "{t: 2}"}).loss.options == {"t": 2}

@@ -91,11 +91,11 @@ class Round:
         def of_ours(runtime):
             trainer = self.ours(runtime)
             ((inputs, intact),), labels = (
-                trainer.feed.batches([triplet], 0),
+                trainer.loader.batches([triplet], 0),
                 torch.from_numpy(self.data.labels[triplet]),
             )
-            step = partial(trainer.learner.step, 0, inputs, labels.to(inputs.device), intact)
-            return first_gradients(trainer.learner.optimiser, step)
+            step = partial(trainer.optimiser_step.step, 0, inputs, labels.to(inputs.device), intact)
+            return first_gradients(trainer.optimiser_step.optimiser, step)
 
         with true_float32():
             exact = of_plain("float32")
@@ -114,16 +114,16 @@ class Round:
 
     def our_contender(self, runtime):
         trainer = self.ours(runtime)
-        if trainer.feed.cache:
-            describe_pool(trainer.feed, self.pool, "Filling the cache")
+        if trainer.loader.cache:
+            describe_pool(trainer.loader, self.pool, "Filling the cache")
 
         def run():
-            trainer.at = TrainState()
+            trainer.state = TrainState()
             with true_float32() if runtime.precision == "float32" else nullcontext():
                 losses = trainer.train_round()["losses"]
             assert len(losses) == len(self.steps) and None not in losses, losses
 
-        precision = trainer.feed.describer.precision
+        precision = trainer.loader.describer.precision
         return Contender(f"ours, {precision}", precision, True, run)
 
     def plain_contender(self, settings):

@@ -27,7 +27,9 @@ def measure(root, rounds, pool_classes):
     """The list's cost covers all that grows with it: reading, sampling, and setting up the trainer and its split."""
     changes = {"train.steps": 10**6, "train.batch": 6, "mining.classes": pool_classes, "model.pools": [1]}
     config, runtime = small_config(changes | {"image.sizes": [64]}), Runtime(device="cpu")
-    model = initialisation.start_model(sorted((root / "originals").iterdir()), config, runtime)
+    model = initialisation.start_model(
+        initialisation.new_model(config), sorted((root / "originals").iterdir()), config, runtime
+    )
     before, began = resident_mb(), time.perf_counter()
     data = read_labelled(root)
     sample = initialisation.sample_photos(len(data), data.path, config)
@@ -44,7 +46,7 @@ def measure(root, rounds, pool_classes):
         trainer.train_round()
         seconds.append(time.perf_counter() - began)
         memory.append(round(resident_mb()))
-    return result | {"steps": trainer.at.step, "round_seconds": statistics.median(seconds), "mb_by_round": memory}
+    return result | {"steps": trainer.state.step, "round_seconds": statistics.median(seconds), "mb_by_round": memory}
 
 
 def main():

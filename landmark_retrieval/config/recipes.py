@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from difflib import get_close_matches
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -49,6 +50,10 @@ _SETTINGS = {
     **{f"{section}.{each.name}": each for section, kind in SECTIONS.items() for each in fields(kind)},
     **{each.name: each for each in fields(Config) if each.name not in SECTIONS},
 }
+_OPTIONS_OF = {
+    **{f"model.{part}": f"model.{part}_options" for part in ("backbone", "head")},
+    **{f"{section}.name": f"{section}.options" for section in ("loss", "mining", "rerank", "benchmark")},
+}
 
 
 def recipe_names() -> list[str]:
@@ -61,7 +66,11 @@ def recipe(source: Config | PathLike = "paper", changes: Mapping[str, Any] | Non
     A backbone or head that it names by import path is imported, so that models which have it can be opened.
     """
     config, values = (source, {}) if isinstance(source, Config) else (Config(), _read(source))
-    values |= _checked(changes or {}, "Bad setting")
+    changed = _checked(changes or {}, "Bad setting")
+    for part, options in _OPTIONS_OF.items():  # a part's options go with it
+        if part in changed and changed[part] != (values.get(part) or attrgetter(part)(config)):
+            values[options] = {}
+    values |= changed
     sections = {
         section: replace(getattr(config, section), **own)
         for section in SECTIONS

@@ -76,7 +76,7 @@ class Describer:
 
     Attributes:
         model: The caller's, which stays as it is and where it is.
-        network: Its form on `device`.
+        network: Its form on `device`. For our `Model` that is `models/inference_model.py`, which has the forward pass.
         precision: The precision in use, with auto resolved.
     """
 

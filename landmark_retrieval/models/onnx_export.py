@@ -6,10 +6,13 @@ import warnings
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
+import timm
 import torch
 
 from landmark_retrieval.errors import UserError
+from landmark_retrieval.models.heads.head_factory import HEADS
 from landmark_retrieval.models.model import Model
 from landmark_retrieval.outputs import BLANK_SIGNATURE
 
@@ -49,8 +52,34 @@ def write_onnx(model: Model, path: Path) -> None:
     assert shape is not None
     if any(shape.is_static(axis) for axis in (0, 2, 3)):
         raise UserError(f"{model.config.backbone} takes one photo size only, so it cannot be exported.")
+    _require_same_at_other_sizes(model, program)
     program.rename_axes({str(shape[0]): "batch", str(shape[2]): "height", str(shape[3]): "width"})
     settings = {**asdict(model.image), **asdict(model.views), "stride": stride, "smallest": stride * window}
     program.model.metadata_props.update({key: json.dumps(value) for key, value in settings.items()})
     program.model.doc_string = BLANK_SIGNATURE.decode()
     program.save(path, external_data=False)
+
+
+@torch.no_grad()
+def _require_same_at_other_sizes(model: Model, program: Any) -> None:
+    """Tracing takes one side of each branch on a size, so code that is not ours may hold at some sizes only."""
+    if type(model.head) in HEADS.values() and timm.is_model(model.config.backbone):
+        return
+    from onnx.reference import ReferenceEvaluator
+
+    graph, stride, window = ReferenceEvaluator(program.model_proto), model.backbone.stride, model.head.window
+    for more in 0, 1:
+        size = (side := max(stride, 16)) * (window + 1 + more), side * (window + 2 + more)
+        pixels = torch.rand(1, 3, *size, generator=torch.Generator().manual_seed(0))
+        try:
+            (found,) = graph.run(None, {"pixels": pixels.numpy()})  # type: ignore[misc]
+            agrees = float((torch.from_numpy(found) * model(pixels)).sum()) > 0.999
+        except NotImplementedError:  # ONNX's own evaluator lacks a few operators
+            return
+        except (ValueError, RuntimeError, TypeError, IndexError):
+            agrees = False
+        if not agrees:
+            raise UserError(
+                f"This model cannot be exported: its graph would give other descriptors at {size[1]} × {size[0]} px. "
+                "Its head or backbone probably branches on the map's size, as tensor_split and adaptive pooling do."
+            )

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 from statistics import median_low
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -23,34 +24,37 @@ from landmark_retrieval.models.model import Model
 from landmark_retrieval.models.orientation import FEWEST_PHOTOS, TURNS, Upright, cues, fit_upright
 from landmark_retrieval.models.restoring import require_restorable
 from landmark_retrieval.models.whitening import Whitening, fit_whitening, whitened_dim
+from landmark_retrieval.training.seeds import seeded
+
+T = TypeVar("T")
 
 _START_VECTORS = 50_000
 _RANGE_PHOTOS, _UPRIGHT_PHOTOS, _UPRIGHT_SCENES = 8, 96, 4
 _SMALL_SIZE = 224
 
 
-def sample_photos(count: int, path: Callable[[int], Path], config: Config) -> list[Path]:
+def sample_photos(count: int, photo: Callable[[int], T], config: Config) -> list[T]:
     """As many of `count` photos as the functions below read, in seeded random order. Each takes a prefix."""
     wanted = min(count, max(config.init.photos, config.whitening.photos if config.whitening.dim != 0 else 0))
-    return [path(int(index)) for index in np.random.default_rng(config.seed).permutation(count)[:wanted]]
+    return [photo(int(index)) for index in np.random.default_rng(config.seed).permutation(count)[:wanted]]
 
 
 def initialise(sample: Sequence[Path], config: Config, runtime: Runtime, scenes: int = 0) -> Model:
     """A whole model without labels."""
-    model = start_model(sample, config, runtime, scenes)
+    model = start_model(new_model(config), sample, config, runtime, scenes)
     fit_postprocessing(model, sample, config, runtime)
     return model
 
 
-@own_modes()
-def start_model(sample: Sequence[Path], config: Config, runtime: Runtime, scenes: int = 0) -> Model:
-    """The pretrained backbone, and a head started from `sample` and as many generated `scenes`.
+def new_model(config: Config) -> Model:
+    """The recipe's pretrained backbone, and a seeded head that has seen no photos."""
+    with seeded(config.seed):
+        return Model(config.model, config.image, config.init.weights).eval()
 
-    Every process gets the same model.
-    """
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(config.seed)
-        model = Model(config.model, config.image, config.init.weights).eval()
+
+@own_modes()
+def start_model(model: Model, sample: Sequence[Path], config: Config, runtime: Runtime, scenes: int = 0) -> Model:
+    """Start a new model's head from `sample` and as many generated `scenes`. Every process gets the same."""
     whitened_dim(config.whitening, len(sample[: config.whitening.photos]), model.head.dim)  # fail before long work
     model.history = {"init": {**asdict(config.init), "seed": config.seed}}
     place(model, runtime)
@@ -100,8 +104,7 @@ def _init_head(model: Model, photos: Sequence[Path], scenes: int, config: Config
     image = _halved(image) if model.head.starts_at_half_size else image
     generator, each = torch.Generator().manual_seed(config.seed), -(-_START_VECTORS // (len(photos) + scenes))
     vectors = sampled(photos) + (sampled(sample_facades(scenes)) if scenes else [])
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(config.seed)
+    with torch.no_grad(), seeded(config.seed):
         model.head.start(torch.cat(vectors).to(model.device), config)
 
 

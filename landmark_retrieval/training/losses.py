@@ -92,9 +92,9 @@ def _loss(config: LossConfig, known: dict[str, int]) -> nn.Module:
             f"{config.name} keeps a vector for each class: {classes:,} × {dim:,} values do not fit in memory. "
             "Choose a model.head with shorter descriptors, such as gem, or another loss.name."
         )
-    loss = build_part(_find(config), options | config.options, "loss.options", known)
-    if not isinstance(loss, nn.Module):
+    if not (isinstance(kind := _find(config), type) and issubclass(kind, nn.Module)):
         raise UserError(f"loss.name: {config.name} must be a subclass of torch.nn.Module.")
+    loss = build_part(kind, options | config.options, "loss.options", known)
     if config.name == "arcface":
         loss.get_parameter("W").data /= math.sqrt(dim)  # near unit length, or Adam's steps would hardly turn them
     return loss

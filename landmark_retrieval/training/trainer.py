@@ -50,92 +50,92 @@ class Trainer:
         self.model, self.sample, self.config, self.folder = model, sample, config, folder
         place(model, runtime)
         self.pools, self.signals = Pools(data, config), Signals()
-        self.feed = TrainingLoader(model, data, config, runtime, folder.cache, self.signals)
+        self.loader = TrainingLoader(model, data, config, runtime, folder.cache, self.signals)
         loss = create_loss(config, len(data.classes), model.head.dim, model.device)
-        self.learner = OptimiserStep(model, loss, config.train, runtime, self.feed.side, config.seed)
+        self.optimiser_step = OptimiserStep(model, loss, config.train, runtime, self.loader.side, config.seed)
         self.ledger = folder.checked_ledger(data)
-        self.at = TrainState()
+        self.state = TrainState()
         self._kept: dict[str, Tensor] = {}
         self._losses: list[Tensor] = []  # still on the device
         self._saved = time.monotonic()
 
     def run(self, forecast: Forecast) -> None:
         """Train to the last step, and leave the kept weights in the model."""
-        at, steps = self.at, self.config.train.steps
-        first, began = at.step, time.perf_counter()
-        with event_log(self.folder, at.events, steps) as record, self.signals.deferred():
+        state, steps = self.state, self.config.train.steps
+        first, began = state.step, time.perf_counter()
+        with event_log(self.folder, state.events, steps) as record, self.signals.deferred():
             try:
-                while at.plan or (at.step < steps and at.idle < _PATIENCE):
+                while state.plan or (state.step < steps and state.idle < _PATIENCE):
                     self._validate(record, self.config.validation.every)
                     event = self.train_round()
-                    record(event | {"seconds_left": forecast.revised(first, at.step, time.perf_counter() - began)})
-                    at.events += 1
+                    record(event | {"seconds_left": forecast.revised(first, state.step, time.perf_counter() - began)})
+                    state.events += 1
                 self._validate(record, every=1)
                 self.save()
                 self.signals.check()
             except (KeyboardInterrupt, SystemExit):
                 self.save()
-                progress.say(f"Saved at step {at.step:,}.")
+                progress.say(f"Saved at step {state.step:,}.")
                 distributed.barrier()
                 raise
         self.model.load_state_dict(self._kept, strict=False)
 
     def train_round(self) -> Event:
         """Mine a pool unless one is in progress, train on it, and return the round's event."""
-        at, began, photos = self.at, time.perf_counter(), 0
-        if at.plan is None:
-            self.feed.refresh()
-            self.ledger.enter(pool := self.pools.draw(at.round))
-            at.plan = plan_round(self.feed, pool, self.config, at.round)
-            del at.plan.steps[self.config.train.steps - at.step :]
-            photos += at.plan.facts["described"]
-        plan, steps = at.plan, at.plan.steps[len(at.losses) :]
+        state, began, photos = self.state, time.perf_counter(), 0
+        if state.plan is None:
+            self.loader.refresh()
+            self.ledger.enter(pool := self.pools.draw(state.round))
+            state.plan = plan_round(self.loader, pool, self.config, state.round)
+            del state.plan.steps[self.config.train.steps - state.step :]
+            photos += state.plan.facts["described"]
+        plan, steps = state.plan, state.plan.steps[len(state.losses) :]
         with progress.bar("Training", len(steps)) as advance:
-            for step, (inputs, intact) in zip(steps, self.feed.batches(steps, at.step), strict=True):
-                labels = upload([torch.from_numpy(self.feed.data.labels[step])], self.model.device)[0]
-                self._losses.append(self.learner.step(at.step, inputs, labels, intact))
-                at.step, photos = at.step + 1, photos + len(step)
+            for step, (inputs, intact) in zip(steps, self.loader.batches(steps, state.step), strict=True):
+                labels = upload([torch.from_numpy(self.loader.data.labels[step])], self.model.device)[0]
+                self._losses.append(self.optimiser_step.step(state.step, inputs, labels, intact))
+                state.step, photos = state.step + 1, photos + len(step)
                 advance(1)
                 self._save_if_due()
         event = self._end_round(plan)
         return event | {"photos_per_second": photos / (time.perf_counter() - began)}
 
     def _end_round(self, plan: RoundPlan) -> Event:
-        at = self.at
+        state = self.state
         self._fetch_losses()
-        losses, finite = at.losses, [loss for loss in at.losses if loss is not None]
+        losses, finite = state.losses, [loss for loss in state.losses if loss is not None]
         if not losses:
             progress.say("This pool gave no triplet.")
         elif len(finite) < len(losses):
             progress.say(f"Skipped {len(losses) - len(finite)} steps whose loss or gradient was not finite.")
         # Without triplets, a run that has learned something may end early. It may not end on bad steps.
-        given_up = at.idle + 1 == _PATIENCE or (at.step == self.config.train.steps and at.idle == at.round)
-        if not finite and given_up and (losses or at.idle == at.round):
-            raise UserError(_NOT_FINITE if at.step else _NO_TRIPLETS)
-        if self.feed.describer.precision == "int8" and at.step % _RANGES_EVERY < len(losses):
+        given_up = state.idle + 1 == _PATIENCE or (state.step == self.config.train.steps and state.idle == state.round)
+        if not finite and given_up and (losses or state.idle == state.round):
+            raise UserError(_NOT_FINITE if state.step else _NO_TRIPLETS)
+        if self.loader.describer.precision == "int8" and state.step % _RANGES_EVERY < len(losses):
             calibrate(self.model, self.sample)
-        event = {"step": at.step, "round": at.round, "loss": fmean(finite) if finite else None}
-        at.round, at.plan, at.losses, at.idle = at.round + 1, None, [], 0 if finite else at.idle + 1
-        at.examples |= plan.examples
+        event = {"step": state.step, "round": state.round, "loss": fmean(finite) if finite else None}
+        state.round, state.plan, state.losses, state.idle = state.round + 1, None, [], 0 if finite else state.idle + 1
+        state.examples |= plan.examples
         return event | plan.facts | {"losses": losses}
 
     def _validate(self, record: Callable[[Event], None], every: int) -> None:
         """Between rounds, once a multiple of `every` steps is passed, score the model and keep it if it holds up."""
-        at = self.at
-        done = at.validated is not None and at.validated // every == at.step // every
-        if at.plan or done or not len(self.pools.held_out):
+        state = self.state
+        done = state.validated is not None and state.validated // every == state.step // every
+        if state.plan or done or not len(self.pools.held_out):
             return
-        self.feed.refresh()
-        scores = class_scores(self.feed, self.pools)
-        if at.peak is None or holds_up(scores, at.peak):
+        self.loader.refresh()
+        scores = class_scores(self.loader, self.pools)
+        if state.peak is None or holds_up(scores, state.peak):
             self._kept = {name: tensor.to("cpu", copy=True) for name, tensor in self.model.state_dict().items()}
-            at.kept, at.peak = at.step, max(scores, at.peak or scores, key=fmean)
-        record({"step": at.step, "validation_map": 100 * fmean(scores)})
-        at.validated, at.events = at.step, at.events + 1
+            state.kept, state.peak = state.step, max(scores, state.peak or scores, key=fmean)
+        record({"step": state.step, "validation_map": 100 * fmean(scores)})
+        state.validated, state.events = state.step, state.events + 1
 
     def _fetch_losses(self) -> None:
         values = torch.stack(self._losses).tolist() if self._losses else []
-        self.at.losses += [value if math.isfinite(value) else None for value in values]
+        self.state.losses += [value if math.isfinite(value) else None for value in values]
         self._losses = []
 
     def _save_if_due(self) -> None:
@@ -154,17 +154,17 @@ class Trainer:
         """All that a run needs to go on: tensors, and JSON values."""
         self._fetch_losses()
         model = self.model
-        tensors = model.state_dict(prefix="model.") | self.learner.state_dict()
+        tensors = model.state_dict(prefix="model.") | self.optimiser_step.state_dict()
         tensors |= {f"kept.{name}": tensor for name, tensor in self._kept.items()}
-        return tensors, {**model.description(), "position": asdict(self.at)}
+        return tensors, {**model.description(), "position": asdict(self.state)}
 
     def load_state_dict(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
         """Go on from a checkpoint, whose weights the model already has."""
         names = self.model.state_dict().keys()
         self._kept = {name: tensors[f"kept.{name}"] for name in names if f"kept.{name}" in tensors}
-        self.learner.load_state_dict(tensors)
+        self.optimiser_step.load_state_dict(tensors)
         position = values["position"]
-        self.at = TrainState(**position | {"plan": position["plan"] and RoundPlan(**position["plan"])})
+        self.state = TrainState(**position | {"plan": position["plan"] and RoundPlan(**position["plan"])})
 
 
 _NOT_FINITE = (

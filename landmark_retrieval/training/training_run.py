@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import asdict, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -33,13 +33,15 @@ def train_model(
     data: LabelledSet, start: Model | None, config: Config, runtime: Runtime, folder: RunFolder
 ) -> tuple[Model, dict[str, list[list[int]]]]:
     """The trained model, and a few of the last triplets of each kind."""
-    sampled = cast(list[int], initialisation.sample_photos(len(data), cast(Any, int), config))
+    sampled = initialisation.sample_photos(len(data), int, config)
     sample, checkpoint = [data.path(photo) for photo in sampled], _checkpoint(folder)
     with seeded(config.seed), true_float32() if runtime.precision == "float32" else nullcontext():
         model = _restored(checkpoint) if checkpoint else _prepared(start, config) if start else None
+        is_new, model = model is None, model or initialisation.new_model(config)
         step = checkpoint.values["position"]["step"] if checkpoint else 0
-        forecast = _look_ahead(model, Pools(data, config), len(sample), step, config, runtime)
-        model = model or initialisation.start_model(sample, config, runtime)
+        forecast = _look_ahead(model, is_new, Pools(data, config), len(sample), step, config, runtime)
+        if is_new:
+            initialisation.start_model(model, sample, config, runtime)
         trainer = Trainer(model, data, sample, config, runtime, folder)
         if checkpoint:
             trainer.load_state_dict(*checkpoint)
@@ -48,26 +50,26 @@ def train_model(
         spread = np.linspace(0, len(data) - 1, _ALWAYS_HASHED).round().astype(int)
         trainer.ledger.enter(np.concatenate([spread, sampled, trainer.pools.validation]))
         trainer.run(forecast)
-    if trainer.at.step < config.train.steps:
-        progress.say(f"Stopping at step {trainer.at.step:,}: the pools give no more triplets.")
+    if trainer.state.step < config.train.steps:
+        progress.say(f"Stopping at step {trainer.state.step:,}: the pools give no more triplets.")
     model.requires_grad_().history["train"] = _history(trainer, from_model=start is not None)
     initialisation.calibrate(model, sample)
     initialisation.fit_postprocessing(model, sample, config, runtime)
-    return model, trainer.at.examples
+    return model, trainer.state.examples
 
 
 def _look_ahead(
-    model: Model | None, pools: Pools, sampled: int, step: int, config: Config, runtime: Runtime
+    model: Model, is_new: bool, pools: Pools, sampled: int, step: int, config: Config, runtime: Runtime
 ) -> Forecast:
     """Before any long work: refuse what cannot be trained, and say what the run holds out and will take."""
     data, device = pools.data, find_device(runtime.device)
-    is_new, model = model is None, model or Model(config.model, config.image, config.init.weights).eval()
+    if model.backbone.only_size and config.train.size not in (None, *model.image.sizes):
+        raise UserError(f"{model.config.backbone} takes photos of one size. Set train.size to {model.image.sizes[0]}.")
     before = min(sampled, config.init.photos) if is_new and type(model.head).start is not Head.start else 0
     whitened = min(sampled, config.whitening.photos)
     after = whitened if whitened_dim(config.whitening, whitened, model.head.dim) else 0
-    if compares_photos(create_loss(config, len(data.classes), model.head.dim, device)) and len(data) == len(
-        data.classes
-    ):
+    loss = create_loss(config, len(data.classes), model.head.dim, device)
+    if compares_photos(loss) and len(data) == len(data.classes):
         raise UserError("Every class has one photo. Training needs classes with two photos or more.")
     if len(pools.held_out):
         progress.say(f"Holding out {len(pools.held_out):,} of {len(data.classes):,} classes for validation.")
@@ -80,7 +82,7 @@ def _look_ahead(
 
 def _history(trainer: Trainer, from_model: bool) -> dict[str, Any]:
     """What the model records of this run. Its settings are those in force, whatever the recipe said."""
-    model, pools, at, data = trainer.model, trainer.pools, trainer.at, trainer.pools.data
+    model, pools, state, data = trainer.model, trainer.pools, trainer.state, trainer.pools.data
     settings = flat_settings(replace(trainer.config, model=model.config, image=model.image))
     entries, earlier = trainer.ledger.entries, model.history.get("train")
     return {
@@ -90,8 +92,8 @@ def _history(trainer: Trainer, from_model: bool) -> dict[str, Any]:
         "held_out": [data.classes[label] for label in pools.held_out],
         "classes": [data.classes[label] for label in pools.training],
         "photo_hashes": pack_hashes(entries["hash"][np.isin(data.labels[entries["photo"]], pools.training)]),
-        "steps": at.step,
-        "kept_step": at.step if at.kept is None else at.kept,
+        "steps": state.step,
+        "kept_step": state.step if state.kept is None else state.kept,
         "earlier": earlier,
     }
 

@@ -6,8 +6,9 @@ import onnxruntime
 import pytest
 import torch
 
-from landmark_retrieval import Model, UserError, export, save
+from landmark_retrieval import Head, Model, UserError, export, save
 from landmark_retrieval.config import ImageConfig, ModelConfig
+from landmark_retrieval.models.onnx_export import write_onnx
 from landmark_retrieval.models.whitening import Whitening
 
 
@@ -61,3 +62,25 @@ def test_large_weights_go_into_a_named_file_that_is_replaced_with_the_graph_or_n
     pixels = torch.rand(1, 3, 64, 96)
     (descriptors,) = onnxruntime.InferenceSession(moved).run(["descriptors"], {"pixels": pixels.numpy()})
     np.testing.assert_allclose(descriptors, model(pixels).detach(), atol=1e-4)
+
+
+class Stripes(Head):
+    def __init__(self, channels, evenly):
+        super().__init__()
+        self.dim, self.window, self.evenly = 2 * channels, 2, evenly
+
+    def forward(self, features):
+        bands = features.map.tensor_split(2, dim=2) if self.evenly else (features.map[:, :, :1], features.map[:, :, 1:])
+        return torch.cat([band.amax(dim=(2, 3)) for band in bands], dim=1)
+
+
+def test_a_users_head_is_exported_only_if_its_graph_holds_at_other_sizes(tmp_path):
+    def model(evenly):
+        torch.manual_seed(0)
+        config = ModelConfig("test_resnet", "__main__:Stripes", head_options={"evenly": evenly})
+        return Model(config, ImageConfig((96,)))
+
+    write_onnx(model(evenly=False), tmp_path / "right.onnx")
+    with pytest.raises(UserError, match="other descriptors"):
+        write_onnx(model(evenly=True), tmp_path / "wrong.onnx")
+    assert [path.name for path in tmp_path.iterdir()] == ["right.onnx"]
