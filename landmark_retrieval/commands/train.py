@@ -1,14 +1,15 @@
 """`train`: a model from labelled photos."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from rich.text import Text
 
 from landmark_retrieval import distributed
-from landmark_retrieval.config import Config, Runtime, recipe
+from landmark_retrieval.config import Config, ModelConfig, Runtime, recipe
+from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import PathLike
 from landmark_retrieval.models.model_sources import ModelSource, own_model, resolve_together
 
@@ -71,6 +72,8 @@ def train(
     """
     config = recipe(config)
 
+    from torch.jit import ScriptModule
+
     from landmark_retrieval.data.labelled import read_labelled
     from landmark_retrieval.inference.host import own_modes
     from landmark_retrieval.models.backbones.foreign import ForeignBackbone, built_from
@@ -84,9 +87,12 @@ def train(
     photos = read_labelled(Path(data), clean=clean, exclude=None if exclude is None else Path(exclude))
     start, code = None if model is None else own_model(resolve_together(model)), ExitStack()
     if start is not None and isinstance(start.backbone, ForeignBackbone):
+        if any(isinstance(layer, ScriptModule) for layer in start.modules()):
+            raise UserError("A TorchScript network cannot be fine-tuned. Give the nn.Module that it was made from.")
         # A checkpoint has the network's weights but not its code, which may not be safe to train in half precision.
         code.enter_context(built_from(start.backbone.network))
         runtime = runtime.preferring("float32")
+        config = replace(config, model=start.config) if config.model == ModelConfig() else config
     with code, own_modes(), folder.claimed(config, photos, start):
         if distributed.on_first(folder.history):
             folder.checked_ledger(photos)

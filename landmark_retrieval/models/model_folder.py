@@ -36,8 +36,7 @@ _VERSION = 3
 
 def save(model: Model, folder: PathLike) -> None:
     """Write `model` to `folder`, replacing any model there. A kill leaves the old one or the new one, whole."""
-    place = Path(folder).resolve()
-    if (place / STORE_MANIFEST).exists() or (place.name == STORE_MODEL and (place.parent / STORE_MANIFEST).exists()):
+    if Path(folder, STORE_MANIFEST).exists() or _is_a_stores(Path(folder)):
         raise UserError(f"{folder} belongs to a store, whose descriptors need their own model. Choose another folder.")
     require_saveable(model)
     write(model, Path(folder))
@@ -52,7 +51,7 @@ def require_saveable(model: Model) -> None:
 
 
 def write(model: Model, folder: Path) -> None:
-    """As `save`, for a model that is as we made or loaded it, and for a new store's own model too."""
+    """As `save`, for a model that is as we made or loaded it, and for a store's own model too, which gets no card."""
     if (folder / MODEL_MANIFEST).exists():
         read_description(folder)  # other tools use this name too
     description, content = model.serialised()
@@ -63,7 +62,13 @@ def write(model: Model, folder: Path) -> None:
     for stale in set(folder.glob(WEIGHTS)) - {weights}:
         stale.unlink()
     # After the manifest: to the guards on output folders, a README without one is someone else's.
-    write_card(folder, description, model.backbone.mean.flatten().tolist(), model.backbone.std.flatten().tolist())
+    if not _is_a_stores(folder):
+        write_card(folder, description, model.backbone.mean.flatten().tolist(), model.backbone.std.flatten().tolist())
+
+
+def _is_a_stores(folder: Path) -> bool:
+    place = folder.resolve()
+    return place.name == STORE_MODEL and (place.parent / STORE_MANIFEST).exists()
 
 
 def read_description(folder: Path) -> dict[str, Any]:

@@ -13,8 +13,8 @@ import pytest
 import torch
 
 import landmark_retrieval as lr
-from landmark_retrieval import UserError
-from landmark_retrieval.models.model_sources import resolve
+from landmark_retrieval import UserError, distributed
+from landmark_retrieval.models.model_sources import resolve, resolve_together
 
 COMMIT = "c" * 40
 
@@ -24,7 +24,7 @@ def test_a_model_in_memory_serves_as_its_folder_does_and_stays_as_it_was(tiny_mo
     fingerprint = model.fingerprint()
     lr.extract(photo_classes, out=tmp_path / "store", model=model)
     store = lr.open_store(tmp_path / "store")
-    assert store.fingerprint == fingerprint
+    assert store.fingerprint == fingerprint and not (store.path / "model/README.md").exists()
     assert lr.extract(photo_classes, out=store, model=tiny_model).unchanged == 24
     assert lr.search(store, query, model=model) == lr.search(store.path, query)
     scores = [lr.evaluate("folder", photo_classes, model=each, sizes=[48]).map for each in (model, store, tiny_model)]
@@ -62,6 +62,15 @@ def test_a_model_that_would_not_load_again_gets_no_store(tiny_model, photo_class
     with pytest.raises(UserError, match="other layers"):
         lr.extract(photo_classes, out=tmp_path / "store", model=model)
     assert not (tmp_path / "store").exists()
+
+
+def test_processes_with_different_weights_are_refused(monkeypatch):
+    ours, theirs = (lr.wrap(torch.nn.Conv2d(3, 4, 16), 16) for _ in range(2))
+    monkeypatch.setattr(distributed, "world_size", lambda: 2)
+    monkeypatch.setattr(distributed, "gather", lambda own: [own, theirs.fingerprint()])
+    assert resolve_together(theirs) is theirs
+    with pytest.raises(UserError, match="different weights"):
+        resolve_together(ours)
 
 
 def test_a_published_name_gives_its_cached_model_unless_a_folder_has_that_name(tiny_model, tmp_path, monkeypatch):
