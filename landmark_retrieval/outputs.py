@@ -66,6 +66,14 @@ def require_our_export(paths: Iterable[Path], signed: Path, new_folder: Path | N
             )
 
 
+def require_undamaged(path: Path) -> None:
+    """Refuse an export of ours that no longer fits the checksum in its signature. Other files pass."""
+    with path.open("rb") as file:
+        checksums = _find_signature(file)[1].split()
+    if checksums and _checksum(path) not in checksums:
+        raise UserError(f"{path} is damaged, or was edited after we exported it. Export it again, or save it anew.")
+
+
 def old_receipt(path: Path) -> Path:
     """Where releases up to 0.2.0, which signed no export, noted its length and time."""
     return path.with_name(f".{path.name}.landmark-retrieval")

@@ -36,6 +36,7 @@ class Evaluation:
         return Group(*[part for result in self.results for part in (Text(), *_shown(result))][1:])
 
 
+@distributed.failing_together()
 def evaluate(
     name: str | Sequence[str],
     dir: PathLike,

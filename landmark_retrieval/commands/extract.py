@@ -16,7 +16,7 @@ from landmark_retrieval.config import Config, ImageConfig, ModelConfig, Runtime,
 from landmark_retrieval.config.recipes import LABEL_FREE
 from landmark_retrieval.errors import UserError, some
 from landmark_retrieval.files import MODEL_MANIFEST, STORE_MODEL, PathLike
-from landmark_retrieval.models.fingerprint import model_folder_of, read_fingerprint
+from landmark_retrieval.models.fingerprint import model_folder_of, predates_turn_check, read_fingerprint
 from landmark_retrieval.models.model_sources import ModelSource, StoreSource, as_model, path_of, resolve_together
 
 if TYPE_CHECKING:
@@ -67,6 +67,7 @@ class Extracted:
         return Text("\n".join(lines))
 
 
+@distributed.failing_together()
 def extract(
     photos: PathLike | Sequence[PathLike],
     *,
@@ -112,6 +113,11 @@ def extract(
     as_stored = manifest is not None and manifest.as_stored
     update = update_store(out, root, names, describer, as_stored=as_stored, prune=prune)
     distributed.on_first(lambda: _repair_index(out, update.repaired > 0))
+    if update.turned and predates_turn_check(out / STORE_MODEL):
+        progress.say(
+            "This store's model is from release 0.2.0, and may turn upright photos. "
+            "If it has, extract to a new store, whose model checks each turn."
+        )
     degrees = {name: 90 * turns for name, turns in update.turned.items()}
     return Extracted(out, update.described, update.unchanged, update.dropped, update.skipped, update.repaired, degrees)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import read_lines
+from landmark_retrieval.outputs import require_undamaged
 from landmark_retrieval.store.reader import Store, open_store
 
 # What revisitop and cirtorch call the database's matrix and the queries'. Both have a descriptor in each column.
@@ -76,6 +77,8 @@ def read_descriptor_file(path: Path) -> DescriptorFile:
         raise UserError(f"There are no descriptors at {path}.")
     if (read := _READERS.get(path.suffix.lower())) is None:
         raise UserError(f"{path} must be a store, or a file that ends in {', '.join(_READERS)}.")
+    if path.suffix.lower() not in (".h5", ".hdf5"):  # hloc adds to its files in place
+        require_undamaged(path)
     try:
         return read(path)
     except UserError:

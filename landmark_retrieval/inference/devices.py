@@ -38,10 +38,10 @@ def place(model: nn.Module, runtime: Runtime) -> None:
 
 
 def frozen_copy(module: M, device: torch.device) -> M:
-    """A copy of `module` on `device`, for inference. Weights that are there already are shared, not copied."""
+    """A copy of `module` on `device`, in float32, for inference. Weights that are so already are shared."""
 
     def moved(tensor: Tensor) -> Tensor:
-        there = tensor.detach().to(device)
+        there = tensor.detach().to(device, torch.float32 if tensor.is_floating_point() else None)
         return nn.Parameter(there, requires_grad=False) if isinstance(tensor, nn.Parameter) else there
 
     return copy.deepcopy(

@@ -16,10 +16,13 @@ _threads_lock = threading.Lock()
 
 @contextmanager
 def own_modes() -> Iterator[None]:
-    """Gradients on and autocast off, whatever the calling thread has set."""
+    """Gradients on, autocast off, and new tensors in float32 on the CPU, whatever the caller has set."""
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
+        stack.enter_context(_float32_by_default())
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
         for device in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
             stack.enter_context(torch.autocast(device, enabled=False))
         yield
@@ -45,6 +48,17 @@ def shared(override: Callable[[], AbstractContextManager[None]]) -> Callable[[],
                     held.close()
 
     return enter
+
+
+@shared
+@contextmanager
+def _float32_by_default() -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
 
 
 def set_own_threads(count: int) -> None:

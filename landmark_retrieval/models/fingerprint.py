@@ -30,6 +30,11 @@ def fingerprint(description: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
 
 
+def predates_turn_check(folder: Path) -> bool:
+    """Whether the model saved in `folder` was made by a release that turned photos without checking the result."""
+    return json.loads((folder / MODEL_MANIFEST).read_bytes()).get("preprocessing", 1) == 1
+
+
 def read_fingerprint(folder: Path) -> str:
     """That of the model saved in `folder`; empty if it cannot be read."""
     try:

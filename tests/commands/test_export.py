@@ -12,7 +12,7 @@ import pytest
 import scipy.io
 from PIL import Image
 
-from landmark_retrieval import Photo, UserError, cli, export, extract, load, open_store, recipe
+from landmark_retrieval import Photo, UserError, cli, evaluate, export, extract, load, open_store, recipe
 
 FORMATS = ["npy", "faiss", "hloc", "pairs", "revisitop"]
 
@@ -217,3 +217,11 @@ def test_a_full_disk_is_named_and_leaves_the_earlier_export_and_nothing_else(sto
 def test_options_that_cannot_work_are_refused(store, tmp_path, options):
     with pytest.raises(UserError, match=r"--top|--gnd"):
         export(store.path, out=tmp_path / "file", **options)
+
+
+def test_a_damaged_export_is_not_scored(tiny_model, photo_classes, tmp_path):
+    export(extract(photo_classes, out=tmp_path / "store", model=tiny_model).store, format="npy", out=tmp_path / "x.npy")
+    assert evaluate("folder", photo_classes, descriptors=tmp_path / "x.npy").map > 0
+    np.load(tmp_path / "x.npy", mmap_mode="r+")[3, 5] *= -1
+    with pytest.raises(UserError, match=r"x\.npy is damaged"):
+        evaluate("folder", photo_classes, descriptors=tmp_path / "x.npy")

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from unittest import mock
 
@@ -13,7 +14,18 @@ from landmark_retrieval import Describer, Runtime, init, load, recipe, save
 from landmark_retrieval.inference import batching
 from landmark_retrieval.inference.precisions import true_float32
 
-MODES = [torch.inference_mode, torch.no_grad, partial(torch.autocast, "cpu")]
+
+@contextmanager
+def doubles_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+MODES = [torch.inference_mode, torch.no_grad, partial(torch.autocast, "cpu"), doubles_by_default]
 
 
 def tf32_flags():
@@ -65,6 +77,12 @@ def test_a_describer_neither_moves_nor_changes_the_callers_model(tiny_model, pho
     assert (model.device.type, model.head.netvlad.backend, model.fingerprint()) == ("cpu", "torch", fingerprint)
     assert model.head.training and all(parameter.requires_grad for parameter in model.parameters())
     assert first.network.head.netvlad.backend == "torch"
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64])
+def test_a_model_that_the_caller_has_cast_still_describes(dtype, tiny_model, photo_classes):
+    photo = photo_classes / "class_0/0.jpg"
+    assert np.vdot(load(tiny_model).to(dtype).describe(photo), load(tiny_model).describe(photo)) > 0.98
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -46,10 +46,15 @@ def to_8_bits(samples: np.ndarray) -> np.ndarray:
 
 
 def _extremes(samples: np.ndarray) -> tuple[float, float]:
-    """The darkest and the brightest sample, leaving out a sensor's few dead or hot pixels."""
+    """The darkest and the brightest sample, leaving out a sensor's few dead or hot pixels and any no-data value."""
     finite = samples[np.isfinite(samples)]
     if not finite.size:
         return 0, 0
+    for extreme in float(finite.min()), float(finite.max()):
+        rest = finite[finite != extreme]
+        darkest, brightest = (float(rest.min()), float(rest.max())) if rest.size else (0, 0)
+        if 0 < 4 * (brightest - darkest) < max(darkest - extreme, extreme - brightest):
+            finite = rest
     low, high = (float(np.quantile(finite, share, method="nearest")) for share in (0.001, 0.999))
     if margin := high - low:
         finite = finite[(finite >= low - margin) & (finite <= high + margin)]

@@ -7,8 +7,9 @@ globals that belong to the host program.
 import io
 import re
 import struct
+import threading
 from contextlib import suppress
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin, TiffImagePlugin
@@ -44,6 +45,7 @@ _UNREADABLE_SIGNATURES = {
     "Photoshop": rb"8BPS",
     "OpenEXR": rb"\x76\x2f\x31\x01",
 }
+_CALLERS_FILE = threading.Lock()  # one image may be given to several threads
 _PNG_METADATA = (b"iCCP", b"eXIf", b"tEXt", b"zTXt", b"iTXt")
 
 
@@ -61,6 +63,18 @@ def open_file(file: IO[bytes], name: str) -> Image.Image:
     return image
 
 
+def reopened(image: Any) -> Image.Image:
+    """A caller's image that is not decoded yet, opened again so that it reads as its file does. Others as they are."""
+    with _CALLERS_FILE:
+        if not (image.format in ("JPEG", "MPO", "TIFF", "JPEG2000") and image.tile and image.fp):
+            return image
+        if image.tell() or (image.format != "TIFF" and image.decoderconfig):  # at a later frame, or drafted
+            return image
+        image.fp.seek(0)
+        content = image.fp.read()
+    return open_file(io.BytesIO(content), "")
+
+
 def _refuse_unreadable(name: str, signature: bytes) -> None:
     by_content = (kind for kind, pattern in _UNREADABLE_SIGNATURES.items() if re.match(pattern, signature, re.DOTALL))
     if kind := next(by_content, None) or unreadable_format(name):
@@ -74,7 +88,11 @@ def _refuse_oversized(width: int, height: int) -> None:
 
 def _open(file: IO[bytes], signature: bytes) -> Image.Image:
     if signature.startswith(b"\x89PNG\r\n\x1a\n"):
-        return PngImagePlugin.PngImageFile(io.BytesIO(_without_damaged_chunks(file.read())))
+        png = _without_damaged_chunks(file.read())
+        image = PngImagePlugin.PngImageFile(io.BytesIO(png))
+        return _unless_black(image, file) if png[24] == 16 else image
+    if re.match(rb"P[F7]\s", signature):  # Pillow lacks these two of Netpbm's formats
+        return _decode_with_opencv(file)
     if signature.startswith(tuple(TiffImagePlugin.PREFIXES)):
         return _open_tiff(file, signature)
     if signature[4:8] == b"ftyp":
@@ -86,7 +104,9 @@ def _open(file: IO[bytes], signature: bytes) -> Image.Image:
         try:
             with suppress(SyntaxError, struct.error):  # how a decoder says that the file is not its own
                 if accept is None or accept(signature):
-                    return factory(file, "")
+                    opened = factory(file, "")
+                    # Pillow wraps the white of a 16-bit colour JPEG 2000 round to black.
+                    return _decode_checked(opened, file) if (name, opened.mode) == ("JPEG2000", "RGB") else opened
         except Image.DecompressionBombError:
             if name != "WEBP":
                 raise
@@ -115,7 +135,9 @@ def _open_tiff(file: IO[bytes], signature: bytes) -> Image.Image:
     if tiff.is_camera_raw(tags, signature):
         raise unsupported(CAMERA_RAW)
     try:
-        return tiff.Tiff(file)
+        return (
+            _unless_black(tiff.Tiff(file), file) if 16 in tags.get(ExifTags.Base.BitsPerSample, ()) else tiff.Tiff(file)
+        )
     except SyntaxError:  # Pillow has no mode for 10 or 14 bits, doubles, or colour in floats
         if not (ExifTags.Base.ImageWidth in tags and ExifTags.Base.ImageLength in tags):
             raise ValueError("the TIFF is damaged or truncated") from None
@@ -142,6 +164,17 @@ def _open_heif(file: IO[bytes]) -> Image.Image:
     from pi_heif import HeifImageFile
 
     return HeifImageFile(file)
+
+
+def _unless_black(image: Image.Image, file: IO[bytes]) -> Image.Image:
+    """Pillow keeps the high byte of 16-bit colour, in which 12 or 14 bits leave next to nothing."""
+    _refuse_oversized(*image.size)
+    return _decode_with_opencv(file) if image.mode == "RGB" and np.asarray(image).max() < 64 else image
+
+
+def _decode_checked(image: Image.Image, file: IO[bytes]) -> Image.Image:
+    _refuse_oversized(*image.size)
+    return _decode_with_opencv(file)
 
 
 def _decode_with_opencv(file: IO[bytes]) -> Image.Image:

@@ -2,11 +2,9 @@
 
 import io
 import re
-import threading
 from collections.abc import Iterator
 from typing import Any
 
-from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
 SIGNATURE = b"\xff\xd8\xff"
@@ -16,18 +14,6 @@ _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd8-\xfe]")
 # These two say which colour space the samples are in. libjpeg ignores one that is shorter than this.
 _COLOUR_SPACE = {_APP0: 18, _APP14: 16}
 _TRUNCATED = "the file is truncated"
-_CALLERS_FILE = threading.Lock()  # one image may be given to several threads
-
-
-def reopened(image: Image.Image) -> Image.Image:
-    """A caller's JPEG that is not decoded yet, opened again so that we can draft it. Any other image, as it is."""
-    with _CALLERS_FILE:
-        if not (isinstance(image, JpegImageFile) and image.tile and image.fp):
-            return image
-        if image.decoderconfig or image.tell():  # drafted by the caller, or at a later frame
-            return image
-        image.fp.seek(0)
-        return open_jpeg(image.fp.read())
 
 
 def open_jpeg(content: bytes) -> JpegImageFile:
@@ -55,13 +41,12 @@ class _Jpeg(JpegImageFile):
 
 def _is_whole(picture: bytes, components: int) -> bool:
     """Whether there is a scan for every coefficient's last bit, and each scan has all its data."""
-    import simplejpeg  # passes on libjpeg's warnings, which Pillow drops
-
-    try:
-        simplejpeg.decode_jpeg(picture, "CMYK" if components == 4 else "GRAY", strict=True)
-    except ValueError as error:
-        if "extraneous bytes before marker 0xd9" not in str(error):
-            return False
+    warning = _first_warning(picture, components)
+    # Padding before the end is harmless, but its warning hides any later one, as of missing restart intervals.
+    if padding := re.search(r"(\d+) extraneous bytes before marker 0xd9", warning):
+        warning = _first_warning(picture[: -int(padding[1]) - len(_END)] + _END, components)
+    if warning:
+        return False
     finished: set[tuple[int, int]] = set()
     for marker, start, end in _segments(picture):
         if marker == _SCAN:
@@ -69,6 +54,16 @@ def _is_whole(picture: bytes, components: int) -> bool:
             if bits % 16 == 0:
                 finished |= {(component, index) for component in selectors[::2] for index in range(first, last + 1)}
     return len(finished) == 64 * components
+
+
+def _first_warning(picture: bytes, components: int) -> str:
+    import simplejpeg  # passes on libjpeg's warnings, which Pillow drops
+
+    try:
+        simplejpeg.decode_jpeg(picture, "CMYK" if components == 4 else "GRAY", strict=True)
+    except ValueError as error:
+        return str(error)
+    return ""
 
 
 def _split(content: bytes) -> tuple[bytes, dict[Any, Any]]:

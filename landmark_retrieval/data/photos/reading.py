@@ -12,8 +12,8 @@ import torch
 from PIL import Image
 
 from landmark_retrieval.config import ImageConfig, ViewConfig
-from landmark_retrieval.data.photos import colour, jpeg
-from landmark_retrieval.data.photos.decoding import open_file
+from landmark_retrieval.data.photos import colour
+from landmark_retrieval.data.photos.decoding import open_file, reopened
 from landmark_retrieval.data.photos.exif import TRANSPOSITIONS, read_orientation
 from landmark_retrieval.data.photos.resizing import Size, as_input, resample, rescale, wanted_sides
 from landmark_retrieval.data.photos.spelling import as_on_disk
@@ -159,7 +159,7 @@ def _opened(source: Source) -> Iterator[Image.Image]:
             with Path(as_on_disk(source)).open("rb") as file:
                 yield open_file(file, Path(source).name)
         else:
-            yield jpeg.reopened(source) if isinstance(source, Image.Image) else _from_array(source)
+            yield reopened(source) if isinstance(source, Image.Image) else _from_array(source)
     except MemoryError as error:
         raise BadPhoto(source, "too large for the memory that is left") from error
     except ImportError:

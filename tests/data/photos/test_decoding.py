@@ -3,6 +3,7 @@ import subprocess
 import sys
 import zlib
 
+import cv2
 import numpy as np
 import pillow_heif
 import pytest
@@ -117,3 +118,43 @@ def test_decoding_leaves_pillows_globals_alone(tmp_path, scene):
     """
     result = subprocess.run([sys.executable, "-c", program, tmp_path / "a.heic"], capture_output=True, text=True)
     assert result.stdout == "(96, 64) True False\n", result.stderr
+
+
+def seen(source):
+    return read_views(source, ImageConfig((96,), "aspect")).pixels[0].astype(int)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "white", "kind"),
+    [("jp2", 65535, "u2"), ("tif", 4095, "u2"), ("png", 4095, "u2"), ("tif", 16383, "u2"), ("pfm", 1, "f4")],
+)
+def test_deep_colour_shows_the_picture_with_its_whites(tmp_path, scene, suffix, white, kind):
+    pixels = np.array(scene)
+    pixels[:8], pixels[-8:] = 255, 0
+    lossless = [cv2.IMWRITE_JPEG2000_COMPRESSION_X1000, 1000] if suffix == "jp2" else []
+    cv2.imwrite(str(path := tmp_path / f"a.{suffix}"), (pixels[..., ::-1] / 255 * white).astype(kind), lossless)
+    assert np.abs(seen(path) - pixels).max() <= 2
+
+
+@pytest.mark.parametrize(("no_data", "offset", "kind"), [(-9999, 2000, "f4"), (0, 29000, "u2"), (65535, 7000, "u2")])
+def test_a_no_data_strip_does_not_flatten_a_thermal_picture(tmp_path, scene, no_data, offset, kind):
+    grey = np.array(scene.convert("L"))
+    grey[-1, :2] = 0, 255
+    counts = grey.astype(kind) * 3 + offset
+    counts[:8] = no_data
+    Image.fromarray(counts).save(tmp_path / "a.tif")
+    assert np.abs(seen(tmp_path / "a.tif")[8:, :, 0] - grey[8:]).max() <= 1
+
+
+@pytest.mark.parametrize("mode", ["L", "RGBA", "CMYK", "RGB"])
+def test_a_turned_tiff_is_the_same_as_a_path_and_as_an_opened_image(tmp_path, scene, mode):
+    scene.convert(mode).save(tmp_path / "a.tif", tiffinfo={274: 6})
+    assert seen(tmp_path / "a.tif").shape == (96, 64, 3)
+    np.testing.assert_array_equal(seen(Image.open(tmp_path / "a.tif")), seen(tmp_path / "a.tif"))
+
+
+def test_a_jpeg_with_restart_markers_whose_second_half_is_zeros_is_truncated(tmp_path, scene):
+    content = encoded(scene, "JPEG", restart_marker_rows=1, quality=95)
+    (tmp_path / "a.jpg").write_bytes(content[: len(content) // 2] + bytes(len(content)))
+    with pytest.raises(BadPhoto, match="truncated"):
+        seen(tmp_path / "a.jpg")
