@@ -24,7 +24,7 @@ _GAIN = 64
 
 def from_hloc(path: Path) -> Model:
     net = _read_net(path)
-    held = {index: each.weights for index, each in enumerate(net.layers) if len(getattr(each, "weights", ()))}
+    held = {index: each.weights for index, each in enumerate(net.layers) if np.size(getattr(each, "weights", ()))}
     if held.keys() - {_WHITENING} != {*_CONVOLUTIONS, _VLAD}:
         found = "AlexNet" if np.shape(held[0][0])[0] == 11 else f"a network of {len(net.layers)} layers"
         raise Unsupported(f"it is {found}, and not the VGG16 with NetVLAD that hloc runs")
@@ -60,7 +60,7 @@ def _read_net(path: Path) -> Any:
         raise Unsupported(f"it is damaged or cut short ({error})") from error
     if not hasattr(net, "layers"):
         raise Unsupported("it is a MATLAB file without the `net` of hloc's NetVLAD")
-    if any(isinstance(layer, scipy.io.matlab.MatlabOpaque) for layer in net.layers):
+    if any(isinstance(layer, scipy.io.matlab.MatlabOpaque) for layer in net.layers[_VLAD : _VLAD + 1]):
         raise Unsupported("its layers are MATLAB objects. Use the *_struct.mat that hloc downloads")
     return net
 
