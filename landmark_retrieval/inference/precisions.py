@@ -1,6 +1,6 @@
 """Which arithmetic a device is fastest in, and the flags of torch that a GPU's work needs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -20,14 +20,19 @@ def is_x86(device: torch.device) -> bool:
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx2"))
 
 
-def choose_precision(asked: Precision | None, device: torch.device, has_int8: bool) -> Precision:
-    """Resolve auto by a fixed rule, from the device and from whether the backbone has an int8 form."""
+def choose_precision(
+    asked: Precision | None, device: torch.device, has_int8: bool, int8_is_close: Callable[[], bool]
+) -> Precision:
+    """Resolve auto by a fixed rule, from the device and from whether the backbone has a faithful int8 form."""
     can_int8 = has_int8 and is_x86(device)
     if asked == "int8" and not can_int8:
-        raise UserError("--precision int8 needs a VGG backbone on an x86 CPU with AVX2. Use auto.")
+        raise UserError(
+            "--precision int8 needs a VGG, or a plain ResNet made after version 0.2.0, on an x86 CPU with AVX2. "
+            "Use auto."
+        )
     if asked not in (None, "auto"):
         return asked
-    if can_int8:
+    if can_int8 and int8_is_close():
         return "int8"
     if device.type == "cuda":
         return "float16"

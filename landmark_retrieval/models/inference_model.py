@@ -42,7 +42,7 @@ class InferenceModel:
         set_backend(self.head, runtime)
         self.uses_triton = any(getattr(layer, "backend", None) == "triton" for layer in self.head.modules())
         self.uses_triton |= runtime.backend == "triton"
-        self.precision = choose_precision(runtime.precision, device, backbone.has_int8)
+        self.precision = choose_precision(runtime.precision, device, backbone.has_int8, self.backbone.int8_is_close)
         self.stages = self.backbone.fast_form(self.precision, runtime.backend)
         budget = backbone.batch_size * _USUAL_PIXELS
         self.batch_size = min(backbone.batch_size, max(_SMALLEST_BATCH, budget // largest_side**2))

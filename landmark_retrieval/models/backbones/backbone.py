@@ -103,6 +103,10 @@ class Backbone(nn.Module):
     def calibrate(self, photos: Iterable[np.ndarray]) -> None:
         """Fit what the int8 form needs, if there is one, to the present weights and (H, W, 3) uint8 photos."""
 
+    def int8_is_close(self) -> bool:
+        """Whether the int8 form, if there is one, follows float32 well enough to be chosen unasked."""
+        return True
+
     def keep_calibration(self) -> None:
         """Take the calibration to fit the present weights, as after loading both, or after a few training steps."""
 

@@ -14,13 +14,14 @@ from landmark_retrieval.config import ImageConfig, ModelConfig
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.models.backbones.backbone import Backbone
 from landmark_retrieval.models.backbones.foreign import FOREIGN, create_foreign
+from landmark_retrieval.models.backbones.resnet import ResNet
 from landmark_retrieval.models.backbones.timm_networks import FeatureNetwork, WholeNetwork
 from landmark_retrieval.models.backbones.transformer import Transformer
 from landmark_retrieval.models.backbones.vgg import VGG
 
 LAYOUT = 2
 """How timm's networks are cut into stages, which decides the names of saved weights. In layout 1, every network but
-VGG and those of timm's `vision_transformer` is a `FeatureNetwork`."""
+VGG and those of timm's `vision_transformer` is a `FeatureNetwork`, so a ResNet has no int8 ranges."""
 
 # With these, timm would read files or the network at the bidding of a saved model.
 _LOADING_OPTIONS = "pretrained", "checkpoint_path", "cache_dir"
@@ -63,7 +64,8 @@ def _from_timm(config: ModelConfig, image: ImageConfig, weights: str, attention:
         return backbone
     if layout > 1 and (is_in("maxxvit") or timm.get_pretrained_cfg_value(name, "fixed_input_size")):
         return _at_one_size(create, config.backbone, image.sizes[0])
-    return FeatureNetwork(create(features_only=True, out_indices=(-1,)))
+    network = create(features_only=True, out_indices=(-1,))
+    return ResNet(network) if layout > 1 and is_in("resnet") and ResNet.fits(network) else FeatureNetwork(network)
 
 
 def _at_one_size(create: Callable[..., Any], name: str, size: int) -> Backbone:

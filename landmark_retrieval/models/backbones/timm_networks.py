@@ -1,4 +1,4 @@
-"""Any timm network that ends in a feature map: ResNets and other convolutional ones, Swin, MaxViT."""
+"""Any timm network that ends in a feature map: convolutional ones, Swin, MaxViT."""
 
 import math
 from functools import cached_property

@@ -1,29 +1,25 @@
 """VGG, the paper's backbone, and its fast forms: int8 on x86 CPUs, and fused activations on GPUs."""
 
-from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from landmark_kernels.dispatch import fuses_activations
 from torch import Tensor, nn
 
 from landmark_retrieval.config import Precision
-from landmark_retrieval.data.synthetic_facades import sample_facades
 from landmark_retrieval.errors import UserError
-from landmark_retrieval.models.backbones.backbone import Backbone, Stages
-from landmark_retrieval.models.backbones.vgg_int8 import Int8VGG, activation_ranges
+from landmark_retrieval.models.backbones.backbone import Stages
+from landmark_retrieval.models.backbones.calibration import CalibratedBackbone
+from landmark_retrieval.models.backbones.vgg_int8 import Int8VGG, activation_peaks
 
 
-class VGG(Backbone):
+class VGG(CalibratedBackbone):
     """A stage ends with its pool; the last one ends with its last convolution, before the ReLU.
 
-    Attributes:
-        ranges: Each hidden channel's largest activation, for int8.
+    Its `ranges` are each hidden channel's largest activation.
     """
 
-    ranges: Tensor
     needs_whole_strides = False
 
     def __init__(self, network: Any) -> None:
@@ -35,18 +31,11 @@ class VGG(Backbone):
         colours = network.pretrained_cfg
         super().__init__(stages, network.num_features, 16, colours["mean"], colours["std"])
         hidden = [layer.out_channels for layer in self.modules() if isinstance(layer, nn.Conv2d)][:-1]
-        self.register_buffer("ranges", torch.zeros(sum(hidden)))
-        self._layers = self._describe_layers()
-        self._calibrated_for: list[float] = []
-
-    @property
-    def has_int8(self) -> bool:  # type: ignore[override]
-        """The fast forms stand in for the stock layers, so they would pass over a user's own layers and hooks."""
-        return self._describe_layers() == self._layers
+        self.expect_ranges(sum(hidden))
 
     def fast_form(self, precision: Precision, backend: str) -> Stages:
         if precision == "int8":
-            return Int8VGG(self, self._current_ranges())
+            return Int8VGG(self, self.current_ranges())
         try:
             fuse = precision != "float32" and fuses_activations(self.mean.device, getattr(torch, precision), backend)
         except ValueError as error:
@@ -55,32 +44,8 @@ class VGG(Backbone):
             self.stages = nn.ModuleList(_FusedStage(*stage.children()) for stage in self.stages)
         return super().fast_form(precision, backend)
 
-    def calibrate(self, photos: Iterable[np.ndarray]) -> None:
-        self.ranges = activation_ranges(self, photos)
-        self.keep_calibration()
-
-    def keep_calibration(self) -> None:
-        self._calibrated_for = self._weight_sums() if self.ranges.any() else []
-
-    def current_state(self) -> dict[str, Tensor]:
-        return self.state_dict() | ({"ranges": self._current_ranges()} if self.has_int8 else {})
-
-    def _current_ranges(self) -> Tensor:
-        """`ranges`, unless the weights have changed since. The user's photos are gone, so generated ones stand in."""
-        if self._calibrated_for == self._weight_sums():
-            return self.ranges
-        return activation_ranges(self, sample_facades(2, size=224))
-
-    def _weight_sums(self) -> list[float]:
-        """Sums of the weights' bits: the same on every device, and different after almost any change."""
-        tensors = (each.detach().float().view(torch.int32) for each in (self.mean, self.std, *self.parameters()))
-        return torch.stack([each.sum(dtype=torch.int32) for each in tensors]).tolist()
-
-    def _describe_layers(self) -> list[tuple]:
-        return [
-            (type(layer), layer.extra_repr(), bool(layer._forward_hooks or layer._forward_pre_hooks))
-            for layer in self.stages.modules()
-        ]
+    def measure(self, photos: list[Tensor], patterns: list[Tensor]) -> Tensor:
+        return torch.stack([activation_peaks(self, pixels) for pixels in photos + patterns]).amax(dim=0)
 
 
 class _FusedStage(nn.Sequential):
