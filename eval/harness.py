@@ -28,6 +28,12 @@ def hardware() -> str:
     return f"{text}; torch {torch.__version__}"
 
 
+def use_interpreter() -> None:
+    """Run kernels in Triton's interpreter. Importing timm has settled that already, so the script starts again."""
+    if os.environ.get("TRITON_INTERPRET") != "1":
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"TRITON_INTERPRET": "1"})
+
+
 def side_by_side(contenders: dict[str, Callable[[], object]], repeats: int = 3) -> dict[str, float]:
     """Median seconds of each contender. They take turns, so that drift in the machine hits all alike."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}

@@ -65,7 +65,8 @@ def test_the_training_round_notices_a_gradient_that_is_a_tenth_too_large(tmp_pat
 
     config = seeded_recipe("paper", True, training_round.SETTINGS | {"train.steps": 1, "train.batch": 1})
     photos = write_labelled(tmp_path / "photos", classes=2, tiny=True)
-    model, lineup = seeded_model(photos, config, Runtime("cpu", "float32")), gpu_lineup()._replace(precisions=[])
+    model = seeded_model(photos, config, Runtime("cpu", "float32"))
+    lineup = gpu_lineup()._replace(ours=[Runtime(precision="float32", backend="triton")], precisions=[])
     case = training_round.Round(model, read_labelled(photos), config, lineup, tmp_path)
     assert case.gradient_errors()["ours, float32"] < 0.01
 

@@ -5,15 +5,15 @@ Without a GPU the kernels run in Triton's interpreter, on smaller photos.
 """
 
 import argparse
-import os
 import tempfile
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import torch
+from landmark_kernels import fused
 
-from eval.harness import DATA, record
+from eval.harness import DATA, record, use_interpreter
 from eval.inputs.training_jobs import weights
 from landmark_retrieval import Describer, Runtime, evaluate, extract, init, load, open_store, recipe, train
 
@@ -24,8 +24,6 @@ EACH, IN_FLOAT16 = 4, 4
 
 
 def run(backend, photos, start, config, folder):
-    from landmark_kernels import fused
-
     runtime = Runtime(precision="float32", backend=backend)
     with (
         mock.patch.object(fused, "forward", wraps=fused.forward) as forward,
@@ -43,7 +41,7 @@ def compare(photos, config, folder):
     runs = {backend: run(backend, photos, start, config, folder / backend) for backend in ("torch", "triton")}
     theirs, ours = (weights(folder / backend / "model") for backend in runs)
     stores = [open_store(folder / backend / "store") for backend in runs]
-    exact, fused = (np.asarray(store.descriptors) for store in stores)
+    exact, through_kernels = (np.asarray(store.descriptors) for store in stores)
     tuned = Describer(load(folder / "triton/model"), Runtime(precision="float16", backend="triton"))
     halves = tuned.describe([photos / name for name in stores[0].names[:IN_FLOAT16]])
     return {
@@ -51,7 +49,7 @@ def compare(photos, config, folder):
         "size": config.image.sizes[0],
         "runs": runs,
         "weight_difference": float((ours - theirs).norm() / (theirs - weights(start)).norm()),
-        "lowest_cosine": float(np.vecdot(exact, fused).min()),
+        "lowest_cosine": float(np.vecdot(exact, through_kernels).min()),
         "lowest_cosine_in_float16": float(np.vecdot(exact[:IN_FLOAT16], halves).min()),
     }
 
@@ -69,7 +67,7 @@ def main():
     parser.add_argument("--size", type=int)
     given, result = parser.parse_args(), {}
     if not (on_gpu := torch.cuda.is_available()):
-        os.environ["TRITON_INTERPRET"] = "1"
+        use_interpreter()
     with tempfile.TemporaryDirectory() as scratch:
         photos = Path(scratch, "photos")
         for landmark in sorted(filter(Path.is_dir, given.photos.resolve().iterdir()))[: given.classes]:

@@ -61,7 +61,8 @@ PARTS = {"resume": ("paper", killed_and_resumed), "nccl": ("dinov2", under_torch
 
 def check(part, scratch):
     (name, disturbed), runtime = PARTS[part], gpu_lineup().ours[0]
-    runtime = runtime if ON_GPU else replace(runtime, precision="float32")  # the interpreter is slow at VGG's float16
+    if name == "paper" and not ON_GPU:  # the interpreter would take minutes over VGG's 512 channels
+        runtime = replace(runtime, backend="torch")
     config = seeded_recipe(name, not ON_GPU, SETTINGS)
     photos, out = write_labelled(scratch / "photos", CLASSES, tiny=not ON_GPU), scratch / "disturbed"
     start = init(photos, out=scratch / "start", config=config, runtime=runtime).model

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from eval.harness import side_by_side
+from eval.harness import side_by_side, use_interpreter
 from landmark_retrieval import Runtime
 from landmark_retrieval.inference.precisions import cpu_has_bfloat16
 from landmark_retrieval.threads import cores
@@ -44,7 +44,7 @@ def gpu_lineup() -> Lineup:
     """Without a GPU, the same code runs on the CPU, with the kernels in Triton's interpreter."""
     if ON_GPU:
         return Lineup("cuda", [Runtime()], ["float16"], [32, 128], sorted({cores() // 2, cores()}), "inductor")
-    os.environ["TRITON_INTERPRET"] = "1"
+    use_interpreter()
     return Lineup("cpu", [Runtime("cpu", "float16", "triton", batch_size=4)], ["float16"], [4], [0, 1], "aot_eager")
 
 

@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
+from landmark_kernels.activation import bias_relu_pool
 
 from eval.harness import record_gpu, side_by_side
 from eval.speed.contenders import ON_GPU, gpu_lineup
@@ -26,8 +27,6 @@ def repeat(form, *arguments):
 
 def main():
     lineup, cells = gpu_lineup(), []
-    from landmark_kernels.activation import bias_relu_pool  # once Triton knows whether to interpret
-
     compiled = torch.compile(eager, dynamic=False, backend=lineup.compiler)
     forms = {"fused": bias_relu_pool, "eager": eager, "compiled": compiled}
     torch.manual_seed(0)

@@ -81,6 +81,7 @@ class Round:
         """Each side's error on one triplet, against the plain pipeline in float32.
 
         In float32 ours must agree. In half precision it may be twice as far off as the plain pipeline is there.
+        int8 has no counterpart, so its error is only reported.
         """
         triplet = self.steps[0][:3]
 
@@ -88,28 +89,22 @@ class Round:
             plain = self.plain(Settings(precision, 3, 0), np.array(triplet))
             return first_gradients(plain.optimiser, partial(plain.learn, [triplet]))
 
-        def of_ours(runtime):
-            trainer = self.ours(runtime)
-            ((inputs, intact),), labels = (
-                trainer.loader.batches([triplet], 0),
-                torch.from_numpy(self.data.labels[triplet]),
-            )
-            step = partial(trainer.optimiser_step.step, 0, inputs, labels.to(inputs.device), intact)
+        def of_ours(trainer):
+            ((inputs, intact),) = trainer.loader.batches([triplet], 0)
+            labels = torch.from_numpy(self.data.labels[triplet]).to(inputs.device)
+            step = partial(trainer.optimiser_step.step, 0, inputs, labels, intact)
             return first_gradients(trainer.optimiser_step.optimiser, step)
 
+        in_float32, errors = replace(self.lineup.ours[0], precision="float32"), {}
         with true_float32():
             exact = of_plain("float32")
-            errors = {
-                "ours, float32": gradient_error(of_ours(replace(self.lineup.ours[0], precision="float32")), exact)
-            }
-        assert errors["ours, float32"] < FLOAT32_ERROR, f"the gradients differ: {errors}"
-        if "bfloat16" in self.lineup.precisions:
-            errors["plain, bfloat16"] = gradient_error(of_plain("bfloat16"), exact)
-            errors["ours, bfloat16"] = gradient_error(
-                of_ours(replace(self.lineup.ours[0], precision="bfloat16")), exact
-            )
-            allowed = 2 * errors["plain, bfloat16"] + FLOAT32_ERROR
-            assert errors["ours, bfloat16"] < allowed, f"the gradients differ: {errors}"
+            if "bfloat16" in self.lineup.precisions:
+                errors["plain, bfloat16"] = gradient_error(of_plain("bfloat16"), exact)
+            for trainer in map(self.ours, dict.fromkeys([in_float32, *self.lineup.ours])):
+                precision = trainer.loader.describer.precision
+                errors[f"ours, {precision}"] = error = gradient_error(of_ours(trainer), exact)
+                allowed = FLOAT32_ERROR + (0 if precision == "float32" else 2 * errors.get("plain, bfloat16", 0))
+                assert error < allowed or precision == "int8", f"the gradients differ: {errors}"
         return errors
 
     def our_contender(self, runtime):
@@ -157,6 +152,8 @@ def main():
     # Compiling the forward and backward passes of three cases would take a CPU longer than all the rest.
     lineup = gpu_lineup()._replace(precisions=["bfloat16"]) if given.gpu else cpu_lineup(compiler=None)
     is_real, tiny = given.gpu and ON_GPU, given.gpu and not ON_GPU
+    if tiny:  # the interpreter would take minutes over VGG's 512 channels
+        lineup = lineup._replace(ours=[replace(lineup.ours[0], backend="torch")])
     classes = given.classes or (512 if is_real else 2 if tiny else 12)
     changes = SETTINGS | {"train.steps": max(1, classes // 12), "train.batch": min(6, classes // 2)}
     config = seeded_recipe("paper", tiny, changes | ({"image.sizes": [given.size]} if given.size else {}))
