@@ -102,6 +102,7 @@ class PlainPipeline:
         network = PlainViT(ours) if ours.backbone.has_token else PlainVGG(ours)
         self.network = network.to(device, memory_format=torch.channels_last).eval()
         if settings.compiler:
+            torch._dynamo.config.recompile_limit = 64  # past the default of 8, it would quietly run eagerly
             self.network.compile_with(settings.compiler)
         self.name = f"{network.name}, {settings}"
         self.mean, self.std = (255 * each.to(device) for each in (ours.backbone.mean, ours.backbone.std))
