@@ -72,7 +72,7 @@ def _require_same_at_other_sizes(model: Model, program: Any) -> None:
         size = (side := max(stride, 16)) * (window + 1 + more), side * (window + 2 + more)
         pixels = torch.rand(1, 3, *size, generator=torch.Generator().manual_seed(0))
         try:
-            (found,) = graph.run(None, {"pixels": pixels.numpy()})  # type: ignore[misc]
+            (found,) = graph.run(None, {"pixels": pixels.numpy()})
             agrees = float((torch.from_numpy(found) * model(pixels)).sum()) > 0.999
         except NotImplementedError:  # ONNX's own evaluator lacks a few operators
             return
