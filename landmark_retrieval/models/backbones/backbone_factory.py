@@ -65,7 +65,9 @@ def _from_timm(config: ModelConfig, image: ImageConfig, weights: str, attention:
     if layout > 1 and (is_in("maxxvit") or timm.get_pretrained_cfg_value(name, "fixed_input_size")):
         return _at_one_size(create, config.backbone, image.sizes[0])
     network = create(features_only=True, out_indices=(-1,))
-    return ResNet(network) if layout > 1 and is_in("resnet") and ResNet.fits(network) else FeatureNetwork(network)
+    if layout > 1 and is_in("resnet") and ResNet.fits(network):
+        return ResNet(network, under_gem=config.head == "gem")
+    return FeatureNetwork(network)
 
 
 def _at_one_size(create: Callable[..., Any], name: str, size: int) -> Backbone:

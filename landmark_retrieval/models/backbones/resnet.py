@@ -30,8 +30,9 @@ class ResNet(FeatureNetwork, CalibratedBackbone):
     needs_whole_strides = False
     batch_size = 128  # its activations take less than half of VGG's memory
 
-    def __init__(self, network: Any) -> None:
+    def __init__(self, network: Any, under_gem: bool) -> None:
         super().__init__(network)
+        self._under_gem = under_gem
         self.expect_ranges(2 * sum(tap_channels(self)) + 1)
 
     @staticmethod
@@ -47,7 +48,8 @@ class ResNet(FeatureNetwork, CalibratedBackbone):
         )
 
     def int8_is_close(self) -> bool:
-        return bool(self.current_ranges()[-1] >= _LEAST_COSINE)
+        """The trial speaks for GeM alone: NetVLAD averages less of the rounding away, and loses twice as much."""
+        return self._under_gem and bool(self.current_ranges()[-1] >= _LEAST_COSINE)
 
     def fast_form(self, precision: Precision, backend: str) -> Stages:
         if precision == "int8":

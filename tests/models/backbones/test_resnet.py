@@ -25,10 +25,10 @@ SCENES = sample_facades(5, size=112)
 PIXELS = torch.from_numpy(np.stack(SCENES[3:]))[:, :101, :91].permute(0, 3, 1, 2)
 
 
-def resnet(name, layout=2, **options):
+def resnet(name, layout=2, head="gem", **options):
     """With every batch norm disturbed, so that none is neutral. As after training, a block adds little to its input."""
     torch.manual_seed(0)
-    model = Model(ModelConfig(name, "gem", backbone_options=SMALL | options), ImageConfig((96,)), layout=layout)
+    model = Model(ModelConfig(name, head, backbone_options=SMALL | options), ImageConfig((96,)), layout=layout)
     for layer in model.modules():
         if isinstance(layer, nn.BatchNorm2d):
             for each in layer.weight.data, layer.bias.data, layer.running_mean, layer.running_var:
@@ -117,6 +117,13 @@ def test_auto_passes_over_int8_where_it_would_blur_the_photos_together(model):
     drowned.backbone.calibrate(SCENES[:3])
     assert Describer(model, Runtime("cpu")).precision == "int8"
     assert Describer(drowned, Runtime("cpu")).precision != "int8"
+
+
+def test_auto_passes_over_int8_for_a_head_that_the_trial_does_not_cover(model):
+    other = resnet(model.config.backbone, head="netvlad")
+    other.backbone.load_state_dict(model.backbone.state_dict())
+    other.backbone.keep_calibration()
+    assert Describer(other, Runtime("cpu")).precision != "int8"
 
 
 def test_a_hook_is_not_passed_over(model):
