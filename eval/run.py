@@ -36,10 +36,14 @@ class Part(NamedTuple):
 
 WITHOUT_VNNI = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 DATA = (harness.DATA,)
+PEERS = (ROOT.parent / "peers",)  # other projects' repositories: see docs/published-models.md
 ON_CPU = {
     "pipeline": Part("eval.speed.pipeline", DATA),
     "pipeline_avx2": Part("eval.speed.pipeline", DATA, environment=WITHOUT_VNNI),
     "dinov2": Part("eval.speed.dinov2", DATA),
+    "peers": Part("eval.speed.peers ../peers", PEERS),
+    "peers_avx2": Part("eval.speed.peers ../peers", PEERS, environment=WITHOUT_VNNI),
+    "recipe_speed": Part("eval.speed.recipe_speed", DATA),
     "training_round": Part("eval.speed.training_round"),
     "backends": Part("eval.accuracy.backends", DATA),
     "gpu_feeding": Part("eval.speed.gpu_feeding"),
@@ -70,6 +74,7 @@ ON_GPU = {
     "activation": Part("eval.speed.gpu_activation", DESCRIBING, 90),
     "head": Part("eval.speed.head", DESCRIBING, 150),
     "training_round": Part("eval.speed.training_round --gpu", TRAINING, 480),
+    "peers": Part("eval.speed.peers ../peers", (*DESCRIBING, *PEERS, "pycolmap", "cv2", "h5py", "scipy"), 300),
     "tests": Part(f"pytest -q {GPU_TESTS} -k 'not test_compilation'", (*TRAINING, "pytest", "hypothesis"), 480),
     "head_sizes": Part("eval.speed.head --other-sizes", DESCRIBING, 480),
 }

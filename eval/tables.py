@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-from eval.accuracy import accuracy_tables
+from eval.accuracy import accuracy_tables, published_tables
 from eval.harness import read
 from eval.speed import gpu_tables, speed_tables
 
 DOCS = Path(__file__).parents[1] / "docs"
-TABLES = speed_tables.TABLES | gpu_tables.TABLES | accuracy_tables.TABLES
+TABLES = speed_tables.TABLES | gpu_tables.TABLES | accuracy_tables.TABLES | published_tables.TABLES
 
 
 def markdown(name):
@@ -47,7 +47,7 @@ def plot_pipelines():
 
 def main():
     pattern = re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.DOTALL)
-    for page in DOCS / "performance.md", DOCS / "gpu.md", DOCS / "accuracy.md":
+    for page in (DOCS / f"{name}.md" for name in ("performance", "gpu", "accuracy", "published-models")):
         page.write_text(pattern.sub(lambda at: f"<!-- {at[1]} -->\n{markdown(at[1])}\n<!-- end -->", page.read_text()))
     plot_pipelines()
 

@@ -23,6 +23,11 @@ class NewerFormat(UserError):
     """A later release wrote the file. It is not damaged, and must not be repaired."""
 
 
+def cache_folder() -> Path:
+    """Where we keep what can be made or fetched again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "landmark-retrieval"
+
+
 def read_text(path: Path) -> str:
     """Read UTF-8 text, with or without a byte-order mark, with any line ending."""
     try:

@@ -51,6 +51,6 @@ def precision(result):
 
 
 TABLES = {name: ("accuracy", partial(scores, name)) for name in NAMES}
-TABLES |= {"ablation": ("ablation", partial(scores, "ablation"))}
+TABLES |= {name: (name, partial(scores, name)) for name in ("vgg16_best", "ablation")}
 TABLES |= {"held_out": ("accuracy", held_out), "costs": ("recipe_speed", costs)}
 TABLES |= {"precision": ("precision", precision), "avx2": ("precision_avx2", precision)}

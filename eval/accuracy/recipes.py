@@ -33,27 +33,27 @@ START, QUICK, BEST, DINO = "`paper`, init", "`quick`, trained", "`vgg16-best`, t
 RESIZED = "Class token, 448 px"
 TOKEN = "Class token, 448 px, turned upright"
 METHODS = "expansion", "superglobal", "neighbours", "local"
+APART = "vgg16_best", "ablation"
 TABLES = {
     "recipes": {
         START: Row("init-quick"),
         QUICK: Row("train-quick", START),
         "… at 224 + 336 + 504 px": Row("train-quick", QUICK, {"sizes": (224, 336, 504)}),
-        "`vgg16-best`, init": Row("init-vgg16-best", START),
-        BEST: Row("train-vgg16-best", "`vgg16-best`, init"),
         RESIZED: Row("token-448"),
         TOKEN: Row("token-upright", RESIZED),
         DINO: Row("init-dinov2", TOKEN),
         "`dinov2`, trained": Row("train-dinov2", DINO),
     },
     "reranking": {
-        **{f"{BEST} + `{name}`": Row("train-vgg16-best", BEST, {"rerank": name}) for name in METHODS},
         **{f"{TOKEN} + `{name}`": Row("token-upright", TOKEN, {"rerank": name}) for name in METHODS},
         **{f"{DINO} + `{name}`": Row("init-dinov2", f"{TOKEN} + `{name}`", {"rerank": name}) for name in METHODS},
     },
-    "compact": {
-        f"{label}, {dim} values": Row(model, label, dim=dim)
-        for label, model in [(BEST, "train-vgg16-best"), (DINO, "init-dinov2")]
-        for dim in (512, 128)
+    "compact": {f"{DINO}, {dim} values": Row("init-dinov2", DINO, dim=dim) for dim in (512, 128)},
+    "vgg16_best": {
+        "`vgg16-best`, init": Row("init-vgg16-best"),
+        BEST: Row("train-vgg16-best", "`vgg16-best`, init"),
+        **{f"{BEST} + `{name}`": Row("train-vgg16-best", BEST, {"rerank": name}) for name in ("neighbours", "local")},
+        **{f"{BEST}, {dim} values": Row("train-vgg16-best", BEST, dim=dim) for dim in (512, 128)},
     },
     "ablation": {
         QUICK: Row("train-quick"),
@@ -87,11 +87,11 @@ def score_compact(model: Path, cache: Path, dim: int) -> Evaluation:
 
 def main():
     options = parser(__doc__)
-    options.add_argument("--ablation", action="store_true", help="the ablation, in place of the other tables")
+    options.add_argument("--table", choices=APART, help="this slow table, in place of the others")
     arguments, done, scored, tables = options.parse_args(), {}, {}, {}
     work = arguments.work
     for table, rows in TABLES.items():
-        if (table == "ablation") != arguments.ablation:
+        if arguments.table != (table if table in APART else None):
             continue
         for label, row in rows.items():
             made, options = make(work, row.model), row.options or {}
@@ -107,7 +107,7 @@ def main():
             if table == "recipes" and not options and hasattr(made, "validation"):
                 found["held_out"] = [made.validation[step] for step in (0, made.kept_step)]
             tables.setdefault(table, []).append(found)
-    record("ablation" if arguments.ablation else "accuracy", {"tables": tables})
+    record(arguments.table or "accuracy", {"tables": tables})
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from landmark_retrieval import distributed
 from landmark_retrieval.benchmarks.ground_truth import digest
 from landmark_retrieval.data.photos.reading import BadPhoto, Photo
 from landmark_retrieval.errors import UserError
-from landmark_retrieval.files import written_aside
+from landmark_retrieval.files import cache_folder, written_aside
 from landmark_retrieval.inference.describer import Describer
 from landmark_retrieval.store.catalogue import read_catalogue, stamp
 from landmark_retrieval.store.manifest import DATA, Manifest
@@ -41,7 +41,7 @@ class DescriptorCache:
         self.describer = describer
         self.fingerprint = describer.model.fingerprint()
         settings = self.fingerprint, describer.precision, describer.device.type, describer.runtime.backend
-        self.folder = (cache or _default_cache()) / f"evaluate-{digest([ascii(settings)])}"
+        self.folder = (cache or cache_folder()) / f"evaluate-{digest([ascii(settings)])}"
 
     def whole(self, root: Path, names: Sequence[str], as_stored: bool) -> tuple[Rows, dict[str, int], dict[str, str]]:
         """Descriptors of whole photos below `root`, each readable photo's row, and why the rest have none."""
@@ -131,7 +131,3 @@ def _read_view(path: Path) -> _View | None:
 def _view_checksum(path: Path, content: bytes) -> bytes:
     """The file's name counts, so that one view cannot pass for another."""
     return xxh3_64_digest(path.name.encode() + content)
-
-
-def _default_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "landmark-retrieval"

@@ -76,7 +76,7 @@ def _described(
 ) -> Described:
     box, as_stored = options.crops(benchmark), benchmark.protocol.as_stored
     benchmark, queries, database = describe(benchmark, cache, turns, box, options.subset)
-    photos = frame(as_stored) + (f", {len(turns):,} turned" if turns else "")
+    photos = frame(as_stored or cache.describer.model.views.as_stored) + (f", {len(turns):,} turned" if turns else "")
     if cache.describer.model.upright is not None:
         root, names = _below_root(benchmark)
         turned = {names[path] for path in cache.whole_turns(root, list(names), as_stored)} - turns.keys()
@@ -103,10 +103,11 @@ def model_choices(cache: DescriptorCache) -> dict[str, str]:
     model = cache.describer.model
     # A transformer takes whole patches, and a head needs a few positions to pool.
     true_sizes = [len(view) for view in model.read(np.zeros((64, 64, 3), np.uint8)).pixels]
+    is_rounded = model.image.resize in ("square", "aspect") and model.views.scales == (1,)
     asked, ran = (" + ".join(map(str, sizes)) + " px" for sizes in (model.image.sizes, true_sizes))
     return {
         "sizes": asked,
-        **({} if ran == asked else {"rounded to": ran}),
+        **({} if ran == asked or not is_rounded else {"rounded to": ran}),
         "resize": model.image.resize,
         "whitening": "none" if model.whitening is None else f"to {model.dim:,} values",
         "precision": cache.describer.precision,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from landmark_retrieval import progress
 from landmark_retrieval.config import Runtime
 from landmark_retrieval.inference.describer import Oriented
 from landmark_retrieval.inference.devices import frozen_copy, set_backend
@@ -43,6 +44,9 @@ class InferenceModel:
         self.uses_triton = any(getattr(layer, "backend", None) == "triton" for layer in self.head.modules())
         self.uses_triton |= runtime.backend == "triton"
         self.precision = choose_precision(runtime.precision, device, backbone.has_int8, self.backbone.int8_is_close)
+        if self.precision != "float32" and not self.backbone.holds_in(self.precision):
+            progress.say(f"This network's output in {self.precision} is not close to float32's, so it runs in float32.")
+            self.precision = "float32"
         self.stages = self.backbone.fast_form(self.precision, runtime.backend)
         budget = backbone.batch_size * _USUAL_PIXELS
         self.batch_size = min(backbone.batch_size, max(_SMALLEST_BATCH, budget // largest_side**2))

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import safetensors.torch
+import timm
 import torch
 from torch import Tensor, nn
 
@@ -20,7 +21,7 @@ from landmark_retrieval.inference.describer import Describer
 from landmark_retrieval.inference.host import own_modes
 from landmark_retrieval.models.backbones.backbone_factory import LAYOUT, create_backbone
 from landmark_retrieval.models.fingerprint import fingerprint
-from landmark_retrieval.models.heads.head_factory import create_head, find_head, head_name
+from landmark_retrieval.models.heads.head_factory import HEADS, create_head, find_head, head_name
 from landmark_retrieval.models.inference_model import InferenceModel
 from landmark_retrieval.models.orientation import Upright
 from landmark_retrieval.models.whitening import Whitening
@@ -61,6 +62,11 @@ class Model(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.backbone.mean.device
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it is all timm's code and ours, whose habits we know."""
+        return type(self.head) in HEADS.values() and timm.is_model(self.config.backbone)
 
     def forward(self, pixels: Tensor) -> Tensor:
         """(B, 3, H, W) RGB, as uint8 or floats from 0 to 1, to (B, dim) descriptors."""

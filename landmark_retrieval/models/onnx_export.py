@@ -8,11 +8,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
 
 from landmark_retrieval.errors import UserError
-from landmark_retrieval.models.heads.head_factory import HEADS
 from landmark_retrieval.models.model import Model
 from landmark_retrieval.outputs import BLANK_SIGNATURE
 
@@ -63,7 +61,7 @@ def write_onnx(model: Model, path: Path) -> None:
 @torch.no_grad()
 def _require_same_at_other_sizes(model: Model, program: Any) -> None:
     """Tracing takes one side of each branch on a size, so code that is not ours may hold at some sizes only."""
-    if type(model.head) in HEADS.values() and timm.is_model(model.config.backbone):
+    if model.is_built_in:
         return
     from onnx.reference import ReferenceEvaluator
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from landmark_retrieval.config import ImageConfig
+from landmark_retrieval.config import ImageConfig, ViewConfig
 from landmark_retrieval.data.photos.reading import BadPhoto, Photo, read_views
 from landmark_retrieval.ranking.explanation import contributions
 from landmark_retrieval.ranking.queries import Answer, Searcher
@@ -32,18 +32,19 @@ def _section(searcher: Searcher, answer: Answer, typical: np.ndarray) -> dict[st
         {"name": store.names[row], "score": score, "picture": thumbnail(searcher.photo(row)), "why": None}
         for row, score in zip(answer.rows[:_MOST_RESULTS], answer.scores, strict=False)
     ]
+    views = ViewConfig(as_stored=describer.model.views.as_stored)  # the grids lie as the model saw the photos
     best = answer.rows[:_EXPLAINED]
     grids = contributions(describer, query, store.rows(best) - typical)
     for result, row, grid in zip(results, best, grids, strict=False):
         with suppress(BadPhoto):  # a store outlives its photos
             (theirs,) = contributions(describer, searcher.photo(row), answer.descriptor[None] - typical)
-            result["why"] = _spotlight(query, grid), _spotlight(searcher.photo(row), theirs)
+            result["why"] = _spotlight(query, grid, views), _spotlight(searcher.photo(row), theirs, views)
     return {"name": answer.query.name, "picture": thumbnail(query), "results": results, "total": len(answer.rows)}
 
 
-def _spotlight(photo: Photo, grid: np.ndarray) -> str:
+def _spotlight(photo: Photo, grid: np.ndarray, views: ViewConfig) -> str:
     """The photo, dimmed to blue-grey except where `grid` is high."""
-    pixels = read_views(photo, ImageConfig((_SIDE,), "aspect")).pixels[0]
+    pixels = read_views(photo, ImageConfig((_SIDE,), "aspect"), views=views).pixels[0]
     low, high = np.quantile(grid, [0.35, 0.8])
     light = ((grid - low) / max(high - low, 1e-12)).clip(0, 1).astype(np.float32)
     light = np.asarray(Image.fromarray(light).resize(pixels.shape[1::-1], Image.Resampling.BILINEAR))[..., None]

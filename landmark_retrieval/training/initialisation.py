@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from landmark_retrieval import distributed, parts, progress
+from landmark_retrieval import distributed, progress
 from landmark_retrieval.config import Config, ImageConfig, Runtime
 from landmark_retrieval.data.photos.reading import BadPhoto, PhotoLike
 from landmark_retrieval.data.synthetic_facades import sample_facades
@@ -64,7 +64,7 @@ def start_model(model: Model, sample: Sequence[Path], config: Config, runtime: R
             _init_head(model, sample[: config.init.photos], scenes, config, runtime)
     distributed.broadcast(model.state_dict().values())
     model.backbone.keep_calibration()
-    if any(map(parts.is_import_path, (config.model.backbone, config.model.head))):
+    if not model.is_built_in:
         require_restorable(model)  # now, and not after hours of training
     return model
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from statistics import median_low
 
 import numpy as np
 import torch
@@ -48,7 +47,7 @@ class TrainingLoader:
     ) -> None:
         self.model, self.data, self.seed, self.signals = model, data, config.seed, signals
         self.describer, self.frozen = Describer(model, runtime), config.train.frozen
-        self.image = ImageConfig(sizes=(config.train.size or median_low(model.image.sizes),))
+        self.image = ImageConfig(sizes=(config.train.size or model.image.training_size,))
         self._blank = model.read(np.zeros((1, 1, 3), np.uint8), self.image).pixels[0]
         self.side = len(self._blank)
         self.augmentation = Augmentation(self.side) if config.train.augment else None

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from landmark_retrieval import distributed, parts
+from landmark_retrieval import distributed
 from landmark_retrieval.config import Runtime, TrainConfig
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.inference.precisions import cpu_has_bfloat16
@@ -43,7 +43,7 @@ class _Trainable(nn.Module):
 
         One blank photo shows it for our own parts. What an outside part uses may depend on the photo.
         """
-        if any(map(parts.is_import_path, (self.model.config.backbone, self.model.config.head))):
+        if not self.model.is_built_in:
             return True
         blank = torch.zeros(1, 3, self.side, self.side, device=self.model.device)
         descriptors = self.model.pool(self.model.backbone(blank), (self.side, self.side))

@@ -85,6 +85,10 @@ class Backbone(nn.Module):
         """Interpret the last stage's output, for photos of `size` (H, W)."""
         return Features(output)
 
+    def holds_in(self, precision: Precision) -> bool:
+        """Whether its output in a half `precision` is close to float32's. That of timm's networks is."""
+        return True
+
     def fast_form(self, precision: Precision, backend: str) -> Stages:
         """The stages for inference in `precision`. It is called on a copy, whose layers it may replace."""
         if precision == "float32":

@@ -46,14 +46,15 @@ class CalibratedBackbone(Backbone):
             self.keep_calibration()
 
     def keep_calibration(self) -> None:
-        self._calibrated_for = self._weight_sums() if self.ranges.any() else []
+        self._calibrated_for = self._weight_sums()
 
     def current_state(self) -> dict[str, Tensor]:
-        return self.state_dict() | ({"ranges": self.current_ranges()} if self.has_int8 else {})
+        is_stale = self.has_int8 and self._weight_sums() != self._calibrated_for
+        return self.state_dict() | ({"ranges": self.current_ranges()} if is_stale else {})
 
     def current_ranges(self) -> Tensor:
-        """`ranges`, unless the weights have changed since. The user's photos are gone, so generated ones stand in."""
-        if (sums := self._weight_sums()) == self._calibrated_for:
+        """`ranges`, unless there are none or the weights have changed since. Generated photos then stand in."""
+        if (sums := self._weight_sums()) == self._calibrated_for and self.ranges.any():
             return self.ranges
         fitted_to, ranges = self._stand_in.last
         if fitted_to != sums:

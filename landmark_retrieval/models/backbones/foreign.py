@@ -16,7 +16,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from landmark_retrieval import progress
 from landmark_retrieval.config import ModelConfig, Precision
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.inference.devices import frozen_copy
@@ -119,9 +118,6 @@ class ForeignBackbone(Backbone):
 
     def fast_form(self, precision: Precision, backend: str) -> Stages:
         """A call may keep things on the network, so each thread has a copy. Hooks may keep them anywhere."""
-        if precision != "float32" and not self.holds_in(precision):
-            progress.say(f"This network's output in {precision} is not close to float32's, so it runs in float32.")
-            precision = "float32"
         has_hooks = any(layer._forward_hooks or layer._forward_pre_hooks for layer in self.modules())
         own, turn = threading.local(), threading.Lock() if has_hooks else nullcontext()
 

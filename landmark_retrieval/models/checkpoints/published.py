@@ -1,7 +1,6 @@
 """Published models by name: fetched from their authors once, converted and cached. Importing this needs no torch."""
 
 import hashlib
-import os
 import shutil
 from pathlib import Path
 from threading import Event
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 from landmark_retrieval import progress
 from landmark_retrieval.errors import UserError
-from landmark_retrieval.files import MODEL_MANIFEST
+from landmark_retrieval.files import MODEL_MANIFEST, cache_folder
 
 
 class Published(NamedTuple):
@@ -75,7 +74,7 @@ def published_model(name: str) -> Path:
     """The model folder for a name in `PUBLISHED`. Of several processes, one makes it while the others wait."""
     if name not in PUBLISHED:
         raise UserError(f"There is no published model called {name}. The names are: {', '.join(PUBLISHED)}.")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "landmark-retrieval" / "published"
+    cache = cache_folder() / "published"
     folder = cache / name
     if not (folder / MODEL_MANIFEST).exists():
         from filelock import FileLock
