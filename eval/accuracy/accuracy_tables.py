@@ -54,3 +54,4 @@ TABLES = {name: ("accuracy", partial(scores, name)) for name in NAMES}
 TABLES |= {name: (name, partial(scores, name)) for name in ("vgg16_best", "ablation")}
 TABLES |= {"held_out": ("accuracy", held_out), "costs": ("recipe_speed", costs)}
 TABLES |= {"precision": ("precision", precision), "avx2": ("precision_avx2", precision)}
+TABLES |= {"resnet": ("precision_resnet", precision)}

@@ -23,10 +23,13 @@ def kept(model, cache, precision):
 
 
 def main():
-    arguments, limit = parser(__doc__).parse_args(), os.environ.get("ONEDNN_MAX_CPU_ISA", "").lower()
+    options = parser(__doc__)
+    options.add_argument("--resnet", action="store_true", help="ResNet-50 with GeM, in place of the recipes")
+    arguments, limit = options.parse_args(), os.environ.get("ONEDNN_MAX_CPU_ISA", "").lower()
     caches = {"float32": arguments.work / "cache", "auto": arguments.work / f"cache{limit}"}
     rows = []
-    for name in ["init-quick", "train-quick", *([] if limit else ["init-dinov2"])]:  # without bfloat16, it is float32
+    recipes = ["init-quick", "train-quick", *([] if limit else ["init-dinov2"])]  # without bfloat16, it is float32
+    for name in ["init-resnet50"] if arguments.resnet else recipes:
         model = make(arguments.work, name).model
         maps = {
             precision: [r.map for r in score(model, cache, precision).results] for precision, cache in caches.items()
@@ -36,7 +39,7 @@ def main():
         holds = cosines.mean() >= 0.99 and np.abs(np.subtract(*maps.values())).max() <= 0.5
         facts = {"mean_cosine": float(cosines.mean()), "lowest_cosine": float(cosines.min()), "map": maps}
         rows.append({"model": name, "precision": precision, **facts, "holds": bool(holds)})
-    record(f"precision_{limit}" if limit else "precision", {"rows": rows})
+    record("_".join(filter(None, ["precision", "resnet" * arguments.resnet, limit])), {"rows": rows})
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ MODELS = {
     "train-semi-hard": (train, "quick", {"mining.kind": "semi-hard"}),
     "init-vgg16-best": (init, "vgg16-best", {}),
     "train-vgg16-best": (train, "vgg16-best", {}),
+    "init-resnet50": (init, "quick", {"model.backbone": "resnet50.tv_in1k", "model.head": "gem"}),
     "token-448": (init, "dinov2", CLASS_TOKEN),
     "token-upright": (init, "dinov2", CLASS_TOKEN | {"init.upright": True}),
     "init-dinov2": (init, "dinov2", {}),

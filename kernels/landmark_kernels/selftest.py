@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from landmark_kernels import ops, reference
+from landmark_kernels.plan import chip
 
 _Pairs = list[tuple[Tensor, Tensor]]
 
@@ -24,9 +25,10 @@ def netvlad_failure(
 ) -> str:
     """Kernels are compiled for each of these, so these are the ones that the caller is about to use."""
 
-    def results() -> _Pairs:
+    def results(photos: int) -> _Pairs:
         side = max(pools) + 1
-        features, centroids, gradient = _normal(device, (1, dim, side, side), (clusters, dim), (1, clusters * dim))
+        shapes = (photos, dim, side, side), (clusters, dim), (photos, clusters * dim)
+        features, centroids, gradient = _normal(device, *shapes)
         centroids *= 0.5 * dim**-0.5
         inputs = [features.to(dtype), 4 * centroids, centroids.sum(dim=1), centroids]
         inputs = [each.requires_grad_(backward) for each in inputs]
@@ -35,7 +37,10 @@ def netvlad_failure(
         ours, theirs = ([each, *(torch.autograd.grad(each, inputs, gradient) if backward else ())] for each in both)
         return list(zip(ours, theirs, strict=True))
 
-    return _failure(results, tolerance=0.02 if dtype == torch.float32 else 0.1)
+    counts = {1, chip(device).multiprocessors}  # few photos and many take other tiles
+    return _failure(
+        lambda: [pair for n in counts for pair in results(n)], tolerance=0.02 if dtype == torch.float32 else 0.1
+    )
 
 
 @functools.cache

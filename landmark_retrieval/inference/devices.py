@@ -69,7 +69,8 @@ def upload(rows: Sequence[Tensor], device: torch.device) -> Tensor:
     if device not in _copy_streams:
         _copy_streams[device] = torch.cuda.Stream(device)
     compute = torch.cuda.current_stream(device)
-    with torch.cuda.stream(_copy_streams[device]):
+    # Alone, the stream's context would leave by way of GPU 0, and open a context there.
+    with torch.cuda.device(device), torch.cuda.stream(_copy_streams[device]):
         batch = pinned.to(device, non_blocking=True)
     compute.wait_stream(_copy_streams[device])
     batch.record_stream(compute)

@@ -12,8 +12,8 @@ def kmeans(vectors: Tensor, clusters: int, seed: int) -> Tensor:
     centroids = vectors[_first_centroids(len(vectors), clusters, seed)]
     for _ in range(_ITERATIONS):
         nearest = torch.addmm(centroids.square().sum(dim=1), vectors, centroids.T, alpha=-2).argmin(dim=1)
-        counts = centroids.new_zeros(clusters).index_add_(0, nearest, vectors.new_ones(len(vectors)))[:, None]
-        sums = torch.zeros_like(centroids).index_add_(0, nearest, vectors)
+        members = (nearest == torch.arange(clusters, device=vectors.device)[:, None]).to(vectors.dtype)
+        sums, counts = members @ vectors, members.sum(dim=1, keepdim=True)  # index_add varies from run to run on a GPU
         centroids = torch.where(counts > 0, sums / counts, centroids)
     return centroids
 

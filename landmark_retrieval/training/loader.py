@@ -1,6 +1,7 @@
 """From a step's photos to the input of the trainable stages: read, augmented, and through the frozen stages."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -57,9 +58,9 @@ class TrainingLoader:
         self.unreadable: set[int] = set()
 
     def refresh(self) -> None:
-        """Describe with the present weights from now on."""
+        """Describe with the present weights from now on, in the same precision."""
         self.model.backbone.keep_calibration()  # the trainer fits it again as the weights drift
-        self.describer = Describer(self.model, self.describer.runtime)
+        self.describer = Describer(self.model, replace(self.describer.runtime, precision=self.describer.precision))
 
     def batches(self, steps: Sequence[Sequence[int]], first: int) -> Iterator[tuple[Tensor, bool]]:
         """For each step, this process's input to the trainable stages, and whether all its photos were read."""

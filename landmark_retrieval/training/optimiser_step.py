@@ -150,5 +150,5 @@ class OptimiserStep:
 def _has_bfloat16(device: torch.device) -> bool:
     """Elsewhere steps stay in float32: float16 gradients would underflow."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.cuda.get_device_capability(device)[0] >= 8
     return device.type == "cpu" and cpu_has_bfloat16()

@@ -70,9 +70,10 @@ def _through_cache(
             yield from ((photo, fault) for photo, fault in outputs.items() if isinstance(fault, BadPhoto))
             ready = ((photo, output) for photo, output in outputs.items() if isinstance(output, Tensor))
             while batch := dict(islice(ready, size)):
-                output = loader.describer.network.stages(loader.collate(list(batch.values())), loader.frozen)
-                features = loader.model.backbone.features(output, (loader.side, loader.side))
-                yield from zip(batch, head(features), strict=True)
+                with loader.describer.running():
+                    output = loader.describer.network.stages(loader.collate(list(batch.values())), loader.frozen)
+                    rows = head(loader.model.backbone.features(output, (loader.side, loader.side)))
+                yield from zip(batch, rows, strict=True)
             advance(len(outputs))
 
 

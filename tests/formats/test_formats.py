@@ -1,7 +1,7 @@
 """What earlier releases wrote must open in this one. Add an example for each new version; never change one.
 
-Each example is a store of one generated photo, with its model. `stores_vN` are stores of format 1 with models of
-format N, and `checksummed_store` is a store of format 2. The weights repeat, so that they compress.
+Each example is a store of one generated photo, with its model. `stores_vN` have models of format N
+(up to 2, in stores of format 1), and `checksummed_store` is a store of format 2. The weights repeat, so that they compress.
 The checkpoint's example, run_v1.zip, is opened in commands/test_train.py.
 """
 
@@ -15,7 +15,15 @@ from landmark_retrieval import Runtime, extract, load, open_store, search
 
 
 @pytest.mark.parametrize(
-    ("version", "name"), [(1, "vgg_whitened"), (1, "vit_attended"), (1, "resnet_gem"), (2, "vit_upright")]
+    ("version", "name"),
+    [
+        (1, "vgg_whitened"),
+        (1, "vit_attended"),
+        (1, "resnet_gem"),
+        (2, "vit_upright"),
+        (3, "eva_upright"),
+        (3, "resnet_views"),
+    ],
 )
 def test_a_store_with_a_model_of_each_format_opens_and_describes_as_it_did(version, name, tmp_path):
     with tarfile.open(Path(__file__).with_name(f"stores_v{version}.tar.xz")) as archive:
