@@ -72,11 +72,11 @@ ON_GPU = {
     "nccl": Part("eval.reliability.gpu_training nccl", TRAINING, 180),
     "float16": Part("eval.reliability.gpu_precision", DESCRIBING, 120),
     "activation": Part("eval.speed.gpu_activation", DESCRIBING, 90),
-    "head": Part("eval.speed.head", DESCRIBING, 150),
+    "head": Part("eval.speed.fused_head", DESCRIBING, 150),
     "training_round": Part("eval.speed.training_round --gpu", TRAINING, 480),
     "peers": Part("eval.speed.peers ../peers", (*DESCRIBING, *PEERS, "pycolmap", "cv2", "h5py", "scipy"), 300),
     "tests": Part(f"pytest -q {GPU_TESTS} -k 'not test_compilation'", (*TRAINING, "pytest", "hypothesis"), 480),
-    "head_sizes": Part("eval.speed.head --other-sizes", DESCRIBING, 480),
+    "head_sizes": Part("eval.speed.fused_head --other-sizes", DESCRIBING, 480),
 }
 
 

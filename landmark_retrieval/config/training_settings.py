@@ -13,7 +13,8 @@ class TrainConfig:
     Args:
         steps: Optimiser steps in the whole run.
         batch: Classes in a step, over all processes: a triplet of each from the rank miner, else mining.photos.
-        size: The side of the square training photos. Unless given, the middle one of image.sizes.
+        size: The side of the square training photos. Unless given, the middle one of image.sizes, and with
+            resize shrink at most 512.
         frozen: How many leading stages of the backbone stay as they are. VGG16 has 5.
         backbone_rate: The backbone's peak learning rate.
         head_rate: The head's peak learning rate.

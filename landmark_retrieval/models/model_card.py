@@ -57,9 +57,14 @@ descriptors = model.describe(["first.jpg", "second.jpg"])
 ```
 {code}
 """
-_CODE = (
-    "\nThis folder holds weights and no code. Get the code of its own parts from its author, and import that first.\n"
-)
+_NO_CODE = "\nThis folder holds weights and no code. "
+_CODE = _NO_CODE + "Get the code of its head or backbone from its author, and import it first.\n"
+_NETWORK = _NO_CODE + "`network` is the `nn.Module` that it was made from: ask its author for the code.\n"
+_VIEWS = {
+    "filter": "resized with the {} filter",
+    "scales": "described at the scales {}",
+    "as_stored": "EXIF orientation ignored",
+}
 
 
 def write_card(folder: Path, description: Mapping[str, Any], mean: list[float], std: list[float]) -> None:
@@ -86,16 +91,27 @@ def _card(description: Mapping[str, Any], mean: list[float], std: list[float]) -
     architecture = f"backbone {backbone or 'of its own'}, head {head or 'of its own'}"
     if model["head"] in ("netvlad", "attended"):
         architecture += f" with {model['clusters']} clusters"
+    if isinstance(projection := model["head_options"].get("projection"), int):
+        architecture += f", then a linear layer to {projection:,} values"
     return _CARD.format(
         dim=description["dim"],
         architecture="a PyTorch network of its own" if is_foreign else architecture,
-        resizing=_RESIZING[image["resize"]].format(" and ".join(map(str, image["sizes"]))),
+        resizing=", ".join(
+            [_RESIZING[image["resize"]].format(" and ".join(map(str, image["sizes"]))), *_views(description)]
+        ),
         mean=", ".join(f"{value:.4g}" for value in mean),
         std=", ".join(f"{value:.4g}" for value in std),
         steps="\n".join(f"- {step}" for step in _steps(description["history"])) or "This is not recorded.",
         network=", network=network" if is_foreign else "",
-        code=_CODE if is_foreign or not (backbone and head) else "",
+        code=_NETWORK if is_foreign else "" if backbone and head else _CODE,
     )
+
+
+def _views(description: Mapping[str, Any]) -> Iterator[str]:
+    """Where the preprocessing differs from the usual."""
+    for name, value in description["views"].items():
+        if name in _VIEWS:
+            yield _VIEWS[name].format(" / ".join(f"{scale:.3g}" for scale in value) if name == "scales" else value)
 
 
 def _steps(history: Mapping[str, Any]) -> Iterator[str]:
@@ -103,7 +119,9 @@ def _steps(history: Mapping[str, Any]) -> Iterator[str]:
         yield "Made from an existing network."
     if "convert" in history:
         name = _plain(_entry(history["convert"], "name"))
-        yield f"Converted from the published model {name}." if name else "Converted from another tool's checkpoint."
+        kind = re.sub(r"[^\w ',-]", "", str(_entry(history["convert"], "format") or "another tool"))
+        origin = f"the published model {name}" if name else "a checkpoint"
+        yield f"Converted from {origin}, in the format of {kind}. Cite its authors, whose licence applies."
     if weights := _entry(history.get("init"), "weights"):
         start = f"{weights} weights" if weights in ("pretrained", "random") else "a file of weights"
         yield f"Started from {start}, without labels."

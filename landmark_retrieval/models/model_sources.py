@@ -50,6 +50,9 @@ def resolve(source: ModelSource) -> "Path | Model":
     """The folder of a saved model, which is fetched if need be, or else a model that may be the caller's own."""
     if not isinstance(source, PathLike | OpenStore):
         return _from_module(source)
+    if path_of(source).is_file():
+        remedy = f"Name a network in it, as {source}:name" if str(source).endswith(".py") else "`convert` it first"
+        raise UserError(f"{source} is a file, and a model is a folder. {remedy}.")
     if not isinstance(source, str) or Path(source).is_dir():
         return path_of(source)
     if source in PUBLISHED:

@@ -12,14 +12,16 @@ from landmark_retrieval import progress
 from landmark_retrieval.config import RerankConfig, Runtime
 from landmark_retrieval.data.photos.listing import list_photos, read_list
 from landmark_retrieval.data.photos.reading import BadPhoto, Box, Photo, listed
+from landmark_retrieval.data.photos.spelling import as_on_disk
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.inference.describer import Describer
 from landmark_retrieval.models.fingerprint import model_folder_of, read_fingerprint
-from landmark_retrieval.models.model_folder import load
+from landmark_retrieval.models.model import Model
+from landmark_retrieval.models.model_folder import load, with_saved_probe
 from landmark_retrieval.models.model_sources import ModelSource, as_network, resolve
 from landmark_retrieval.ranking.compressed_index import searcher
 from landmark_retrieval.ranking.reranking import Reranker
-from landmark_retrieval.store.reader import Store, model_digest
+from landmark_retrieval.store.reader import Store
 
 
 class Query(NamedTuple):
@@ -46,8 +48,8 @@ def list_queries(photos: Any, box: Box | None, as_stored: bool) -> list[Query]:
         photo = given if isinstance(given, Photo) else Photo(given, as_stored=as_stored)
         if not isinstance(photo.source, str | Path):
             queries.append(Query(f"query {number}", photo))
-        elif Path(photo.source).is_dir():
-            paths = (Path(photo.source, name) for name in list_photos(Path(photo.source)))
+        elif (folder := Path(as_on_disk(photo.source))).is_dir():
+            paths = (folder / name for name in list_photos(folder))
             queries += [Query(str(path), replace(photo, source=path), found=True) for path in paths]
         elif Path(photo.source).suffix.lower() == ".txt":
             lines = read_list(Path(photo.source), Path(photo.source).parent)
@@ -64,17 +66,23 @@ def list_queries(photos: Any, box: Box | None, as_stored: bool) -> list[Query]:
 def describer_of(store: Store, runtime: Runtime, model: ModelSource | None = None) -> Describer:
     """The store's model. The latest stays loaded, since loading takes longer than a search.
 
-    A `model` must be the store's own, or else a network that supplies the code for the store's weights.
+    A `model` must be the store's own, unless it is a bare network or an import path, which supplies only the code.
     """
-    digest = model_digest(store.path)
+    digest = read_fingerprint(model_folder_of(store.path))
     if store.manifest.model not in (None, digest):
         raise UserError(f"{store.path} has been given another model since it was opened. Open it again.")
     if model is not None:
-        if (network := as_network(model)) is not None:
+        network = as_network(model)
+        if network is None or isinstance(model, Model):
+            found = resolve(model)
+            if isinstance(found, Path):
+                given = read_fingerprint(model_folder_of(found))
+            else:
+                given = with_saved_probe(found, model_folder_of(store.path)).fingerprint()
+            if given != digest:
+                raise UserError(f"{store.path} was made with another model, and carries it. Leave out --model.")
+        if network is not None:
             return Describer(load(store.path, network=network), runtime)
-        found = resolve(model)
-        if (read_fingerprint(model_folder_of(found)) if isinstance(found, Path) else found.fingerprint()) != digest:
-            raise UserError(f"The store {store.path} was made with another model, and carries it. Leave out --model.")
     return _loaded(store.path.resolve(), digest, runtime)
 
 

@@ -94,8 +94,3 @@ def damaged_model(store: Path) -> DamagedStore:
         f"the settings or weights in {STORE_MODEL}/ are not the model that made its descriptors",
         "Run its `extract` command with a copy of that model as --model, or extract to a new folder",
     )
-
-
-def model_digest(store: Path) -> str:
-    """The fingerprint of the model that the store carries."""
-    return read_fingerprint(store / STORE_MODEL)

@@ -1,7 +1,8 @@
 """What earlier releases wrote must open in this one. Add an example for each new version; never change one.
 
 Each example is a store of one generated photo, with its model. `stores_vN` have models of format N
-(up to 2, in stores of format 1), and `checksummed_store` is a store of format 2. The weights repeat, so that they compress.
+(up to 2, in stores of format 1), and `checksummed_store` is a store of format 2.
+The weights repeat, so that they compress.
 The checkpoint's example, run_v1.zip, is opened in commands/test_train.py.
 """
 

@@ -133,6 +133,8 @@ def test_equal_weights_with_other_code_share_no_store_or_cache(other, photo_clas
     lr.extract(photo_classes, out=tmp_path / "store", model=lr.wrap(Net(3), 48))
     with pytest.raises(UserError, match="another model"):
         lr.extract(photo_classes, out=tmp_path / "store", model=lr.wrap(other(), 48))
+    with pytest.raises(lr.UserError, match="another model"):
+        lr.search(tmp_path / "store", photo_classes / "class_0/0.jpg", model=lr.wrap(other(), 48))
 
 
 def test_a_store_goes_on_where_another_machine_rounded_the_probe_the_other_way(photo_classes, tmp_path):
