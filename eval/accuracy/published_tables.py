@@ -24,5 +24,5 @@ TABLES = {
     "converted": ("converted", converted),
     "peers": ("peers", peers),
     "peers_avx2": ("peers_avx2", peers),
-    "peers_gpu": ("gpu.peers", peers),
+    "gpu_peers": ("gpu.peers", peers),
 }

@@ -6,6 +6,7 @@ import shutil
 import signal
 import tarfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -231,7 +232,7 @@ def test_a_run_forecasts_its_time_before_the_long_work_and_after_each_round(run,
 
 
 def test_a_run_too_long_for_a_cpu_names_the_recipes_that_fit(run, monkeypatch, capsys):
-    monkeypatch.setattr(trainer.Trainer, "run", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(trainer.Trainer, "run", mock.Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
         run({"train.steps": 10**10})
     assert re.search(r"about [\d,]+ weeks on cpu.*--config quick.*--config dinov2", capsys.readouterr().err)

@@ -25,7 +25,8 @@ def test_onnxruntime_agrees_with_pytorch_at_any_batch_and_size(tmp_path, backbon
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     assert session.get_inputs()[0].shape == ["batch", 3, "height", "width"]
     settings = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
-    assert settings == {"sizes": [64, 96], "resize": "square", "stride": 16, "smallest": 48}
+    views = {"filter": "bilinear", "reduced_decoding": True, "as_stored": False, "scales": [1], "rounded": True}
+    assert settings == {"sizes": [64, 96], "resize": "square", "stride": 16, "smallest": 48, **views}
     for shape in [(1, 3, 48, 48), (3, 3, 64, 112), (1, 3, 208, 80)]:
         pixels = torch.rand(shape)
         (descriptors,) = session.run(["descriptors"], {"pixels": pixels.numpy()})

@@ -261,7 +261,7 @@ def test_fine_tuning_freezes_leading_children_and_resumes(photo_classes, tmp_pat
     save_if_due = Trainer._save_if_due
 
     def interrupting(trainer):
-        if trainer.at.step == 2:
+        if trainer.state.step == 2:
             os.kill(os.getpid(), signal.SIGINT)
         save_if_due(trainer)
 
