@@ -25,7 +25,7 @@ _LISTED_SECTIONS = {"init": _MODEL, "extract": _MODEL, "train": _TRAINING, "demo
 def parse(arguments: Sequence[str]) -> tuple[str, dict[str, Any]]:
     """The command's name, and the options that were given. Only that command's grammar is built."""
     if not arguments or arguments[0] not in landmark_retrieval.COMMANDS:
-        _overview().parse_args(arguments)  # which prints help, the version or an error, and exits
+        _overview("--version" in arguments).parse_args(arguments)  # which prints help, the version or an error, and exits
     name, *words = arguments
     parser = _command_parser(name, words)
     given, unknown = parser.parse_known_args(_with_underscores(words))
@@ -47,15 +47,19 @@ def _with_underscores(words: list[str]) -> list[str]:
     return [option.sub(lambda at: at[1] + at[2].replace("-", "_"), word) for word in words[:end]] + words[end:]
 
 
-def _overview() -> ArgumentParser:
-    from importlib.metadata import version
-
+def _overview(with_version: bool) -> ArgumentParser:
     parser = ArgumentParser(prog=_PROGRAM, description=landmark_retrieval.__doc__.splitlines()[0])
-    parser.add_argument("--version", action="version", version=version(_PROGRAM))
+    parser.add_argument("--version", action="version", version=_version() if with_version else "")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in landmark_retrieval.COMMANDS:
         commands.add_parser(name, help=getattr(landmark_retrieval, name).__doc__.splitlines()[0])
     return parser
+
+
+def _version() -> str:
+    from importlib.metadata import version  # a tenth of the time that help takes
+
+    return version(_PROGRAM)
 
 
 def _command_parser(name: str, words: list[str]) -> ArgumentParser:
