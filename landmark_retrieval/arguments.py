@@ -57,7 +57,7 @@ def _overview(with_version: bool) -> ArgumentParser:
 
 
 def _version() -> str:
-    from importlib.metadata import version  # a tenth of the time that help takes
+    from importlib.metadata import version  # here, so that help does not wait for it
 
     return version(_PROGRAM)
 

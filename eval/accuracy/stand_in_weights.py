@@ -21,17 +21,17 @@ _WINDOWS, _NETVLAD_DIM = 2400, 1024
 
 
 class StandIns:
-    """Fitted to `photos`. Without any they are only seeded, which is enough for timing and needs no download."""
+    """Fitted to `photos`. Without any, centroids and whitening are only seeded, which is enough for timing."""
 
-    def __init__(self, photos: list[Path]) -> None:
-        self.photos = photos
+    def __init__(self, photos: list[Path], pretrained: bool = True) -> None:
+        self.photos, self.pretrained = photos, pretrained
         self._maps, self.netvlad = cache(self._maps), cache(self.netvlad)
         self.netvlad_whitening = cache(self.netvlad_whitening)
 
     def network(self, name: str) -> nn.Module:
         torch.manual_seed(0)
         network = get_model(name)
-        if self.photos:
+        if self.pretrained:
             network.load_state_dict(timm.create_model(f"{name}.tv_in1k", pretrained=True).state_dict(), strict=False)
         return network.eval().requires_grad_(False)
 

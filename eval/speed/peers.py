@@ -60,7 +60,9 @@ def contend(who: str, peer: str, repositories: Path, work: Path, count: int) -> 
 def measure(peer: str, repositories: Path, work: Path, count: int) -> dict:
     repository, _, build, _ = PEERS[peer]
     work.mkdir()
-    with code.imported(repositories / repository, weights := StandIns([])):
+    # A ResNet with random weights fails the trial for int8. A GPU has no use for that, and may have no network.
+    weights = StandIns([], pretrained=not torch.cuda.is_available())
+    with code.imported(repositories / repository, weights):
         build(weights, work / "checkpoint")
     del weights
     model = lr.convert(work / "checkpoint", out=work / "model").model
