@@ -10,6 +10,7 @@ import numpy as np
 from eval.harness import record
 from eval.inputs.training_jobs import CACHED_VGG, launch, small_config, write_classes
 from landmark_retrieval import load, train
+from landmark_retrieval.files import PARTIAL
 from landmark_retrieval.training.event_log import read_events
 
 
@@ -22,16 +23,16 @@ def killed_run(data, folder, config, kills):
     rng, landed, during_save = np.random.default_rng(0), 0, 0
     for kill, due in enumerate(np.sort(rng.integers(1, 0.7 * events, kills))):
         process = launch(data, out, config)
-        saving = f".checkpoint.safetensors.{process.pid}.partial"
+        saving = f".checkpoint.safetensors.{process.pid}@*{PARTIAL}"
         while process.is_alive() and len(read_events(out / "log.jsonl")) < due:
             time.sleep(0.01)
-        while kill % 2 and process.is_alive() and not (out / saving).exists():
+        while kill % 2 and process.is_alive() and not any(out.glob(saving)):
             time.sleep(0.0002)
         time.sleep(0 if kill % 2 else rng.uniform(0, 2 * pause))
         process.kill()
         process.join()
         landed += process.exitcode == -9
-        during_save += (out / saving).exists()
+        during_save += any(out.glob(saving))
     launch(data, out, config).join()
     first, second = (train(data, out=path, config=config) for path in (alone, out))  # finished: only read
     return {
@@ -53,8 +54,9 @@ def main():
         data = write_classes(folder / "data")
         runs = {"augmented_resnet": common, "cached_int8_vgg": common | CACHED_VGG}
         result = {run: killed_run(data, folder / run, small_config(runs[run]), kills) for run in runs}
+    assert all(run["kills"] == kills and run["during_a_save"] for run in result.values()), result
     record("training_kills", result)
-    assert all(run["same_weights"] and run["same_log"] and run["kills"] == kills for run in result.values())
+    assert all(run["same_weights"] and run["same_log"] for run in result.values())
 
 
 if __name__ == "__main__":
