@@ -25,7 +25,7 @@ _LISTED_SECTIONS = {"init": _MODEL, "extract": _MODEL, "train": _TRAINING, "demo
 def parse(arguments: Sequence[str]) -> tuple[str, dict[str, Any]]:
     """The command's name, and the options that were given. Only that command's grammar is built."""
     if not arguments or arguments[0] not in landmark_retrieval.COMMANDS:
-        _overview("--version" in arguments).parse_args(arguments)  # which prints help, the version or an error, and exits
+        _overview("--version" in arguments).parse_args(arguments)  # prints help, the version or an error; exits
     name, *words = arguments
     parser = _command_parser(name, words)
     given, unknown = parser.parse_known_args(_with_underscores(words))
