@@ -1,6 +1,5 @@
 """`extract`: from photos to a store of descriptors."""
 
-import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
@@ -12,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 from rich.text import Text
 
 from landmark_retrieval import distributed, progress
-from landmark_retrieval.config import Config, ImageConfig, ModelConfig, Runtime, recipe
+from landmark_retrieval.config import Config, Runtime, recipe
 from landmark_retrieval.config.recipes import LABEL_FREE
 from landmark_retrieval.errors import UserError, some
-from landmark_retrieval.files import MODEL_MANIFEST, STORE_MODEL, PathLike
+from landmark_retrieval.files import STORE_MODEL, PathLike
 from landmark_retrieval.models.fingerprint import model_folder_of, predates_turn_check, read_fingerprint
 from landmark_retrieval.models.model_sources import ModelSource, StoreSource, as_model, path_of, resolve_together
+from landmark_retrieval.models.recipe_check import require_made_from
 
 if TYPE_CHECKING:
     from landmark_retrieval.inference.describer import Describer
@@ -108,7 +108,7 @@ def extract(
     else:
         describer = _make_model(root, names, config, runtime)
     if config is not None and (manifest is not None or given is not None):
-        _require_made_from(out / STORE_MODEL if given is None else given, recipe(config))
+        require_made_from(out / STORE_MODEL if given is None else given, recipe(config))
     distributed.barrier()  # all have looked at the store before the first one changes it
     as_stored = manifest is not None and manifest.as_stored
     update = update_store(out, root, names, describer, as_stored=as_stored, prune=prune)
@@ -161,33 +161,6 @@ def _make_model(root: Path, names: list[str], config: Config | PathLike | None, 
     model = initialisation.initialise(sample, settings, runtime, scenes)
     model.history["recipe"] = {key: asdict(settings)[key] for key in ("init", "whitening", "seed")}
     return Describer(model, runtime)
-
-
-def _require_made_from(source: "Path | Model", config: Config) -> None:
-    """A recipe cannot change a model that exists, so one that differs from it must not pass unnoticed."""
-    if not isinstance(source, Path):
-        which, saved = "The given model", source.description()
-    elif read_fingerprint(folder := model_folder_of(source)):
-        which, saved = f"The model in {folder}", json.loads((folder / MODEL_MANIFEST).read_bytes())
-    else:
-        return  # it is damaged, which the update reports
-    # A setting that is newer than the model takes its default, as it does when the model is loaded.
-    made = {"model": asdict(ModelConfig()) | saved["model"], "image": asdict(ImageConfig()) | saved["image"]}
-    actual, asked = _settings(made | saved.get("history", {}).get("recipe", {})), _settings(asdict(config))
-    if differing := [f"{name} is {value}" for name, value in actual.items() if asked.get(name, value) != value]:
-        raise UserError(
-            f"{which} was made with other settings: {some(differing)}. Leave out the recipe to "
-            "use that model, or choose a new --out, without --model, to make another."
-        )
-
-
-def _settings(sections: dict[str, Any]) -> dict[str, Any]:
-    """Each setting under its option's name, such as `image.sizes`, with the value that JSON gives it."""
-    settings: dict[str, Any] = {}
-    for section, content in json.loads(json.dumps(sections)).items():
-        is_group = isinstance(content, dict)
-        settings |= {f"{section}.{name}": value for name, value in content.items()} if is_group else {section: content}
-    return settings
 
 
 def _repair_index(path: Path, rows_were_repaired: bool) -> None:

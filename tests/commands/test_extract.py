@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from landmark_retrieval import Describer, UserError, cli, extract, load, open_store, recipe
-from landmark_retrieval.commands.extract import Extracted, _require_made_from
+from landmark_retrieval.commands.extract import Extracted
+from landmark_retrieval.models.recipe_check import require_made_from
 
 
 @pytest.fixture(scope="module")
@@ -73,13 +74,13 @@ def test_a_model_that_release_0_2_made_from_dinov2_passes_for_that_recipe(tmp_pa
         },
     }
     (tmp_path / "model.json").write_text(json.dumps(model))
-    _require_made_from(tmp_path, recipe("dinov2"))
+    require_made_from(tmp_path, recipe("dinov2"))
     with pytest.raises(UserError, match=r"image\.sizes is \[448\]"):
-        _require_made_from(tmp_path, recipe("dinov2", {"image.sizes": [224]}))
+        require_made_from(tmp_path, recipe("dinov2", {"image.sizes": [224]}))
     model["model"]["head"] = "never_imported.py:Head"
     (tmp_path / "model.json").write_text(json.dumps(model))
     with pytest.raises(UserError, match=r"model\.head is never_imported"):
-        _require_made_from(tmp_path, recipe("dinov2"))
+        require_made_from(tmp_path, recipe("dinov2"))
 
 
 def test_turned_photos_are_recorded_and_reported_once(tmp_path, photo_classes, store, monkeypatch):
