@@ -55,6 +55,17 @@ def tiny_model(tmp_path_factory, photo_classes, tiny_config):
     return init(photo_classes, out=tmp_path_factory.mktemp("model"), config=tiny_config).model
 
 
+@pytest.fixture(scope="module")
+def describer():
+    """A tiny ResNet in float32. It loads in milliseconds, which tests with many updates need."""
+    from landmark_retrieval import Describer, Model, Runtime
+    from landmark_retrieval.config import ImageConfig, ModelConfig
+
+    torch.manual_seed(0)
+    model = Model(ModelConfig(backbone="test_resnet", head="gem"), ImageConfig(sizes=(32,))).eval()
+    return Describer(model, Runtime(device="cpu", precision="float32"))
+
+
 @pytest.fixture(scope="session")
 def leave_one_out_map():
     """mAP with each descriptor as a query against the rest, by a literal loop."""

@@ -14,7 +14,7 @@ import numpy as np
 from xxhash import xxh3_64
 
 from landmark_retrieval.errors import UserError
-from landmark_retrieval.files import NewerFormat, read_manifest, write_manifest, written_aside
+from landmark_retrieval.files import PARTIAL, NewerFormat, read_manifest, write_manifest, written_aside
 from landmark_retrieval.store.export_formats import save_faiss
 from landmark_retrieval.store.reader import Store
 
@@ -56,7 +56,7 @@ def write_index_files(store: Store, lists: Any, settings: IndexSettings) -> None
         path.with_suffix(".json").unlink(missing_ok=True)  # a kill must not leave the old checksum with the new lists
     write_manifest(path.with_suffix(".json"), _KIND, _VERSION, content)
     # Revisions sort by age, and a later one may have been indexed meanwhile.
-    for pattern in ("*.json", "*.faiss", ".*.partial"):
+    for pattern in ("*.json", "*.faiss", f".*{PARTIAL}"):
         for other in list(path.parent.glob(pattern)):
             if other.name.lstrip(".") < path.stem or other.name.startswith(f".{path.stem}"):
                 other.unlink(missing_ok=True)

@@ -3,20 +3,11 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
 
-from landmark_retrieval import Describer, Model, Photo, Runtime
-from landmark_retrieval.config import ImageConfig, ModelConfig
+from landmark_retrieval import Photo
 from landmark_retrieval.evaluation.descriptor_cache import DescriptorCache
 
 NAMES = ["0.jpg", "1.jpg", "2.jpg"]
-
-
-@pytest.fixture(scope="module")
-def describer():
-    torch.manual_seed(0)
-    model = Model(ModelConfig(backbone="test_resnet", head="gem"), ImageConfig(sizes=(32,))).eval()
-    return Describer(model, Runtime(device="cpu", precision="float32"))
 
 
 @pytest.fixture

@@ -1,20 +1,9 @@
 import shutil
 
 import pytest
-import torch
 
-from landmark_retrieval import Describer, Model, Runtime
-from landmark_retrieval.config import ImageConfig, ModelConfig
 from landmark_retrieval.data.photos.listing import list_photos
 from landmark_retrieval.store.writer import update_store
-
-
-@pytest.fixture(scope="package")
-def describer():
-    """Loads in milliseconds, which these many updates need."""
-    torch.manual_seed(0)
-    model = Model(ModelConfig(backbone="test_resnet", head="gem"), ImageConfig(sizes=(32,))).eval()
-    return Describer(model, Runtime(device="cpu", precision="float32"))
 
 
 @pytest.fixture
