@@ -19,5 +19,5 @@ test: .venv/installed-dev
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install -q -e '.[onnx,dev]'
+	$(BIN)/pip install -q -e '.[onnx,serve,dev]'
 	touch $@
