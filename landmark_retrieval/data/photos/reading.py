@@ -1,5 +1,6 @@
 """From a photo as people have it to the pixels that a model is shown."""
 
+import io
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -20,7 +21,8 @@ from landmark_retrieval.data.photos.spelling import as_on_disk
 from landmark_retrieval.errors import UserError
 
 Box = tuple[float, float, float, float]
-Source = str | Path | Image.Image | np.ndarray | torch.Tensor
+FileContent = bytes | bytearray | memoryview
+Source = str | Path | FileContent | Image.Image | np.ndarray | torch.Tensor
 
 _USUAL_VIEWS = ViewConfig()
 # Every other transposition undoes itself.
@@ -35,8 +37,8 @@ class Photo:
     """A photo, and which part of it to look at.
 
     Args:
-        source: A path, a Pillow image, an (H, W, C) or (H, W) array, or a (C, H, W) tensor. Arrays and
-            tensors are RGB, as uint8 or as floats from 0 to 1.
+        source: A path, the bytes of a photo's file, a Pillow image, an (H, W, C) or (H, W) array, or a (C, H, W)
+            tensor. Arrays and tensors are RGB, as uint8 or as floats from 0 to 1.
         box: x1, y1, x2, y2 in pixels, after any turn.
         as_stored: Ignore the file's EXIF orientation and colour profile, as benchmark protocols do.
         turns: Quarter turns clockwise.
@@ -158,6 +160,8 @@ def _opened(source: Source) -> Iterator[Image.Image]:
         if isinstance(source, str | Path):
             with Path(as_on_disk(source)).open("rb") as file:
                 yield open_file(file, Path(source).name)
+        elif isinstance(source, FileContent):
+            yield open_file(io.BytesIO(source), "")
         else:
             yield reopened(source) if isinstance(source, Image.Image) else _from_array(source)
     except MemoryError as error:
@@ -180,7 +184,7 @@ def _from_array(source: np.ndarray | torch.Tensor) -> Image.Image:
         tensor = source.detach().cpu().movedim(0, -1) if source.ndim == 3 else source.detach().cpu()
         source = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
     if not isinstance(source, np.ndarray):
-        raise ValueError("a photo is a path, a Pillow image, an array or a tensor")
+        raise ValueError("a photo is a path, a file's bytes, a Pillow image, an array or a tensor")
     if not source.size or not (source.ndim == 2 or (source.ndim == 3 and source.shape[2] in (1, 3, 4))):
         raise ValueError("arrays must be (H, W, C) and tensors (C, H, W), with 1, 3 or 4 channels")
     if source.dtype.kind == "f" and source.min() >= 0 and source.max() <= 1:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps
 
 from landmark_retrieval.config import ImageConfig
-from landmark_retrieval.data.photos.reading import BadPhoto, Photo, read_views
+from landmark_retrieval.data.photos.reading import BadPhoto, Photo, listed, read_views
 
 COLOURS = np.array([[(220, 30, 30), (30, 200, 40)], [(20, 40, 210), (240, 240, 240)]], np.uint8)
 PICTURE = Image.fromarray(COLOURS.repeat(64, 0).repeat(96, 1))
@@ -244,3 +244,24 @@ def test_an_array_agrees_with_its_jpeg_but_in_version_1_is_resized_whole(texture
 def test_an_exact_size_is_not_rounded_to_the_stride(size, resize, sides, expected):
     (pixels,) = read_views(Image.new("L", sides), ImageConfig((size,), resize), stride=16, exact_sizes=True).pixels
     assert pixels.shape[1::-1] == expected
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
+@pytest.mark.parametrize("kind", [bytes, bytearray, memoryview])
+def test_a_files_bytes_read_as_the_file_does(tmp_path, format, kind):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    PICTURE.save(tmp_path / "photo", format, exif=exif)
+    [content] = listed(kind((tmp_path / "photo").read_bytes()))
+    given, expected = read_views(content, SMALL), read_views(tmp_path / "photo", SMALL)
+    np.testing.assert_array_equal(given.pixels, expected.pixels)
+    assert given.size == expected.size
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [(b"", "empty"), (b"P5 20000 20000 255 ", "above the limit"), (b"8BPS" + bytes(40), "Photoshop is not supported")],
+)
+def test_bad_bytes_are_refused_as_their_file_is(content, reason):
+    with pytest.raises(BadPhoto, match=f"the bytes given: {reason}"):
+        read_views(content, SMALL)
