@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -13,25 +12,23 @@ import numpy as np
 from landmark_retrieval import progress
 from landmark_retrieval.data import gldv2_training
 from landmark_retrieval.data.csv_files import read_table
+from landmark_retrieval.data.packed_names import PackedNames, pack
+from landmark_retrieval.data.photo_tables import PATH_COLUMN, path_speller
 from landmark_retrieval.data.photos.listing import list_photos, readable
-from landmark_retrieval.data.photos.spelling import Spellings, as_on_disk
+from landmark_retrieval.data.photos.spelling import as_on_disk
 from landmark_retrieval.errors import UserError, some
 from landmark_retrieval.files import read_lines
 
 # A class, the names of its photos on disk, and how many more are listed but absent.
 _Class = tuple[str, list[str], int]
 
-_PATH = ("path", "file", "filename", "file_name", "filepath", "file_path", "image_path", "image", "photo")
-_PHOTO_COLUMN = (*_PATH, *gldv2_training.ID_COLUMN)
-_LABEL_COLUMN = ("label", "class", "landmark", *gldv2_training.LABEL_COLUMN)
+PHOTO_COLUMN = (*PATH_COLUMN, *gldv2_training.ID_COLUMN)
+LABEL_COLUMN = ("label", "class", "landmark", *gldv2_training.LABEL_COLUMN)
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "index", "query", "gallery"}
 
 
 class LabelledSet:
     """Photos sorted by class, then by name.
-
-    Nothing here is a Python object per photo: reference counts would make every forked loader worker
-    copy the whole list, page by page.
 
     Attributes:
         root: The folder that the photos' names are relative to.
@@ -52,11 +49,10 @@ class LabelledSet:
         self.labels = np.repeat(np.arange(len(sizes)), sizes)
         self._firsts = np.cumsum([0, *sizes])
         self._indices = np.arange(len(self.labels))
-        self._names = b"".join(packed[name] for name in self.classes)
-        self._starts = np.append(0, np.flatnonzero(np.frombuffer(self._names, np.uint8) == 0) + 1)
+        self._names = PackedNames(b"".join(packed[name] for name in self.classes))
         self.labels.flags.writeable = self._indices.flags.writeable = False
         digest = hashlib.sha256(ascii((self.classes, sizes)).encode())
-        digest.update(self._names)
+        digest.update(self._names.packed)
         self.fingerprint = digest.hexdigest()[:16]
 
     def __len__(self) -> int:
@@ -64,8 +60,7 @@ class LabelledSet:
 
     def path(self, photo: int) -> Path:
         """Where a photo lies."""
-        start, end = self._starts[:-1][photo], self._starts[1:][photo]
-        return self.root / os.fsdecode(self._names[start : end - 1])
+        return self.root / self._names[photo]
 
     def members(self, label: int) -> np.ndarray:
         """The indices of a class's photos, as a read-only view."""
@@ -89,7 +84,7 @@ def read_labelled(data: Path, *, clean: bool = True, exclude: Path | None = None
         listed.add(name)
         absent += missing
         if photos and name not in leave_out:
-            packed[name] = os.fsencode("\0".join(sorted(set(photos))) + "\0")
+            packed[name] = pack(sorted(set(photos)))
     if unknown := sorted(unwanted - listed):
         raise UserError(
             f"{exclude} names classes that {data} does not have: {some(map(repr, unknown))}. "
@@ -148,13 +143,13 @@ def table_labels(table: Path) -> dict[str, str]:
     """The label of each path or id. Two spellings of one label would make its photos each other's negatives."""
     labels: dict[str, str] = {}
     spellings: dict[str, str] = {}
-    folder, disk = os.fspath(table.parent), Spellings()
-    for line, (path, label) in read_table(table, [_PHOTO_COLUMN, _LABEL_COLUMN]):
+    spelt = path_speller(table)
+    for line, (path, label) in read_table(table, [PHOTO_COLUMN, LABEL_COLUMN]):
         label = normalize("NFC", label)
         usual = spellings.setdefault(" ".join(normalize("NFKC", label).casefold().split()), label)
         if usual != label:
             raise UserError(f"{table}, line {line}: the labels {label!r} and {usual!r} look alike. Use one.")
-        name = disk.as_on_disk(posixpath.normpath(path.replace("\\", "/")), folder)
+        name = spelt(path)
         if labels.setdefault(name, usual) != usual:
             raise UserError(
                 f"{table}, line {line}: {path!r} is labelled {label!r} here and {labels[name]!r} above. Keep one label."
