@@ -1,47 +1,17 @@
 """`search`: a store's nearest photos to a query."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-from rich.table import Column, Table
-from rich.text import Text
+from typing import TYPE_CHECKING, Any
 
 from landmark_retrieval.config import Config, Runtime
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import PathLike
 from landmark_retrieval.models.model_sources import ModelSource, StoreSource, path_of
+from landmark_retrieval.ranking.matches import Found
 
 if TYPE_CHECKING:
     from landmark_retrieval.store.reader import Store
-
-
-class Match(NamedTuple):
-    """A photo's name in the store, and its score: the cosine of the two descriptors, unless re-ranked."""
-
-    name: str
-    score: float
-
-
-@dataclass(frozen=True)
-class Found:
-    """For each of `queries`, its matches, best first."""
-
-    queries: list[str]
-    results: list[list[Match]]
-
-    def as_json(self) -> dict[str, Any]:
-        return {"queries": self.queries, "results": [[match._asdict() for match in each] for each in self.results]}
-
-    def __rich__(self) -> Table:
-        columns = Column("Query", overflow="fold"), Column("Rank", justify="right"), Column("Score", justify="right")
-        table = Table(*columns, Column("Photo", overflow="fold"), box=None, pad_edge=False)
-        for query, matches in zip(self.queries, self.results, strict=True):
-            for rank, (name, score) in enumerate(matches, 1):
-                table.add_row(_printable(query if rank == 1 else ""), str(rank), f"{score:.4f}", _printable(name))
-        return table
 
 
 def search(
@@ -49,6 +19,7 @@ def search(
     photos: PathLike | Sequence[Any],
     *,
     top: int = 10,
+    min_confidence: float = 0.0,
     box: tuple[float, float, float, float] | None = None,
     rerank: str | None = None,
     rerank_options: Mapping[str, Any] | None = None,
@@ -63,9 +34,10 @@ def search(
 
     Args:
         store: A store made by extract.
-        photos: The queries: photos, folders, or .txt files with one path a line. A query that is itself in the
-            store finds itself first.
+        photos: The queries: photos, folders, .txt files with one path a line, or other stores of the same model. A
+            query that is itself in the store finds itself first.
         top: How many results to give for each query.
+        min_confidence: Leave out results that are less likely than this, from 0 to 1, to show the query's place.
         box: Look only at this part of the one query: x1 y1 x2 y2, in pixels of the photo as a viewer shows it.
         rerank: Re-order the best results: neighbours, local, expansion, superglobal, none, or an import path such as
             rerankers.py:my_method.
@@ -80,34 +52,30 @@ def search(
     from landmark_retrieval.ranking.reranking import Reranker, choose_rerank
     from landmark_retrieval.store.reader import Store, open_store
 
-    if top < 1:
-        raise UserError(f"--top must be 1 or more, not {top}.")
-    if box is not None and (len(box) != 4 or not all(map(math.isfinite, box))):
-        raise UserError("--box takes four numbers: x1 y1 x2 y2.")
     opened = store if isinstance(store, Store) else open_store(path_of(store))
     reranking = choose_rerank(rerank, rerank_options, config)
 
     from landmark_retrieval.models.backbones.foreign import require_feature_map
-    from landmark_retrieval.ranking.queries import Searcher, describer_of, list_queries
+    from landmark_retrieval.ranking.queries import list_queries
+    from landmark_retrieval.ranking.searcher import Searcher, as_found, check_limits, describer_of
 
-    queries = list_queries(photos, box, opened.as_stored)
+    check_limits(top, min_confidence)
+    queries = list_queries(photos, opened, box)
     if report is not None:
         from landmark_retrieval.report import page, search_page
 
         page.check_page_path(Path(report), "matches.html")
+        if any(query.photo is None for query in queries):
+            raise UserError("--report shows the queries' photos, so descriptors will not do.")
     needs_photos = report is not None or (reranking is not None and Reranker.needs_photos(reranking))
     searcher = Searcher(opened, describer_of(opened, runtime, model), _photo_root(opened, root, needs_photos))
     if needs_photos:
         option = f"--rerank {reranking.name}" if reranking and report is None else "--report"
         require_feature_map(searcher.describer.model.config, option)
-    answers = searcher.answer(queries, top, reranking, exact)
+    answers = searcher.answer(queries, top, reranking, exact, min_confidence)
     if report is not None:
         search_page.write_matches(Path(report), searcher, answers, reranking.name if reranking else None)
-    results = [
-        [Match(opened.names[row], float(score)) for row, score in zip(answer.rows, answer.scores, strict=True)]
-        for answer in answers
-    ]
-    return Found([answer.query.name for answer in answers], results)
+    return as_found(answers, min_confidence)
 
 
 def _photo_root(store: "Store", given: PathLike | None, needed: bool) -> Path:
@@ -115,8 +83,3 @@ def _photo_root(store: "Store", given: PathLike | None, needed: bool) -> Path:
     if needed and not any((root / name).exists() for name in store.names[:: 1 + len(store) // 100]):
         raise UserError(f"The store's photos, such as {store.names[0]}, are not in {root}. Say where with --root.")
     return root
-
-
-def _printable(name: str) -> Text:
-    """A name with its control characters, which a terminal would obey, spelt out."""
-    return Text("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in name))

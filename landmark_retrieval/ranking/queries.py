@@ -1,135 +1,113 @@
-"""From query photos to their matches in a store: describe, search, re-rank."""
+"""What may be asked of a store: photos of any kind, descriptors, or the photos of a store."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import lru_cache
+import math
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
-from landmark_retrieval import progress
-from landmark_retrieval.config import RerankConfig, Runtime
 from landmark_retrieval.data.photos.listing import list_photos, read_list
-from landmark_retrieval.data.photos.reading import BadPhoto, Box, Photo, listed
+from landmark_retrieval.data.photos.reading import Box, Photo, listed
 from landmark_retrieval.data.photos.spelling import as_on_disk
 from landmark_retrieval.errors import UserError
-from landmark_retrieval.inference.describer import Describer
-from landmark_retrieval.models.fingerprint import model_folder_of, read_fingerprint
-from landmark_retrieval.models.model import Model
-from landmark_retrieval.models.model_folder import load, with_saved_probe
-from landmark_retrieval.models.model_sources import ModelSource, as_network, resolve
-from landmark_retrieval.ranking.compressed_index import searcher
-from landmark_retrieval.ranking.reranking import Reranker
-from landmark_retrieval.store.reader import Store
+from landmark_retrieval.files import STORE_MANIFEST
+from landmark_retrieval.store.reader import Store, open_store
+from landmark_retrieval.store.shards import Rows
+
+_LENGTH_ERROR = 0.01
 
 
 class Query(NamedTuple):
-    """One that was only `found` in a folder is skipped if it cannot be read; one asked for by name is an error."""
+    """A photo that is yet to be described, or a unit (D,) descriptor, with its photo if that is known.
+
+    One that was only `found` in a folder is skipped if it cannot be read; one asked for by name is an error.
+    """
 
     name: str
-    photo: Photo
+    photo: Photo | None
+    descriptor: np.ndarray | None = None
     found: bool = False
 
 
-class Answer(NamedTuple):
-    """A query, its descriptor, and its matches as rows of the store, best first."""
-
-    query: Query
-    descriptor: np.ndarray
-    rows: np.ndarray
-    scores: np.ndarray
-
-
-def list_queries(photos: Any, box: Box | None, as_stored: bool) -> list[Query]:
-    """The queries in one or several photos, of any kind that `describe` takes, or folders, or lists of paths."""
-    queries = []
-    for number, given in enumerate(listed(photos)):
-        photo = given if isinstance(given, Photo) else Photo(given, as_stored=as_stored)
-        if not isinstance(photo.source, str | Path):
-            queries.append(Query(f"query {number}", photo))
-        elif (folder := Path(as_on_disk(photo.source))).is_dir():
-            paths = (folder / name for name in list_photos(folder))
-            queries += [Query(str(path), replace(photo, source=path), found=True) for path in paths]
-        elif Path(photo.source).suffix.lower() == ".txt":
-            lines = read_list(Path(photo.source), Path(photo.source).parent)
-            queries += [Query(line, replace(photo, source=line)) for line in lines]
-        else:
-            queries.append(Query(str(photo.source), photo))
+def list_queries(given: Any, store: Store, box: Box | None = None) -> list[Query]:
+    """The queries for `store` in one or several photos, folders, lists of paths, descriptors, stores or `Query`s."""
+    if box is not None and (len(box) != 4 or not all(map(math.isfinite, box))):
+        raise UserError("--box takes four numbers: x1 y1 x2 y2.")
+    is_one = isinstance(given, Query | Store | Rows | bytes | bytearray | memoryview)
+    queries = [query for each in ([given] if is_one else listed(given)) for query in _queries(each, store)]
+    queries = [query._replace(name=query.name or f"query {number}") for number, query in enumerate(queries)]
     if box is None:
         return queries
     if len(queries) != 1:
         raise UserError(f"--box belongs to one query, but there are {len(queries):,}.")
+    if queries[0].photo is None:
+        raise UserError("--box needs a photo as the query, not a descriptor.")
     return [Query(queries[0].name, replace(queries[0].photo, box=box))]
 
 
-def describer_of(store: Store, runtime: Runtime, model: ModelSource | None = None) -> Describer:
-    """The store's model. The latest stays loaded, since loading takes longer than a search.
+def require_one_model(queries: Store, database: Store) -> None:
+    if queries.fingerprint != database.fingerprint:
+        raise UserError(
+            f"{queries.path} and {database.path} were made with different models. "
+            f"Extract the queries to a new store with --model {database.path}."
+        )
 
-    A `model` must be the store's own, unless it is a bare network or an import path, which supplies only the code.
+
+def _queries(given: Any, store: Store) -> Iterator[Query]:
+    """Those that have no name of their own are left without one."""
+    if isinstance(given, Query):
+        yield given
+    elif isinstance(given, Store):
+        require_one_model(given, store)
+        rows = (row for block in given.blocks() for row in block)
+        for name, row in zip(given.names, rows, strict=True):
+            yield Query(name, Photo(given.root / name, as_stored=given.as_stored), row)
+    elif (descriptors := _as_descriptors(given, store.manifest.dim)) is not None:
+        yield from (Query("", None, row) for row in descriptors)
+    else:
+        photo = given if isinstance(given, Photo) else Photo(given, as_stored=store.as_stored)
+        yield from _at_path(photo, store) if isinstance(photo.source, str | Path) else [Query("", photo)]
+
+
+def _at_path(photo: Photo, store: Store) -> Iterator[Query]:
+    assert isinstance(photo.source, str | Path)
+    path = Path(as_on_disk(photo.source))
+    if path.is_dir() and (path / STORE_MANIFEST).is_file():
+        yield from _queries(open_store(path), store)
+    elif path.is_dir():
+        yield from (
+            Query(str(path / name), replace(photo, source=path / name), found=True) for name in list_photos(path)
+        )
+    elif path.suffix.lower() == ".txt":
+        yield from (Query(line, replace(photo, source=line)) for line in read_list(path, path.parent))
+    else:
+        yield Query(str(photo.source), photo)
+
+
+def _as_descriptors(given: Any, dim: int) -> np.ndarray | None:
+    """The (N, D) unit rows of an array or tensor that holds descriptors, not pixels.
+
+    A grey photo is a matrix of floats too. But its values lie from 0 to 1, and its rows are not of unit length.
     """
-    digest = read_fingerprint(model_folder_of(store.path))
-    if store.manifest.model not in (None, digest):
-        raise UserError(f"{store.path} has been given another model since it was opened. Open it again.")
-    if model is not None:
-        network = as_network(model)
-        if network is None or isinstance(model, Model):
-            found = resolve(model)
-            if isinstance(found, Path):
-                given = read_fingerprint(model_folder_of(found))
-            else:
-                given = with_saved_probe(found, model_folder_of(store.path)).fingerprint()
-            if given != digest:
-                raise UserError(f"{store.path} was made with another model, and carries it. Leave out --model.")
-        if network is not None:
-            return Describer(load(store.path, network=network), runtime)
-    return _loaded(store.path.resolve(), digest, runtime)
-
-
-@lru_cache(maxsize=1)
-def _loaded(store: Path, digest: str, runtime: Runtime) -> Describer:
-    return Describer(load(store), runtime)
-
-
-@dataclass(frozen=True)
-class Searcher:
-    """A store, a describer with its model, and the folder where its photos are now."""
-
-    store: Store
-    describer: Describer
-    root: Path
-
-    def photo(self, row: int) -> Photo:
-        return Photo(self.root / self.store.names[row], as_stored=self.store.as_stored)
-
-    def answer(self, queries: list[Query], top: int, rerank: RerankConfig | None, exact: bool) -> list[Answer]:
-        described = list(self._describe(queries))
-        if not described:
-            raise UserError("There are no readable photos among the queries.")
-        reranker = Reranker(rerank, self.describer) if rerank else None
-        depth = max(top, reranker.depth) if reranker else top
-        search = searcher(self.store, exact, self.describer.runtime.device, len(described))
-        scores, rows = search(np.stack([descriptor for _, descriptor in described]), depth)
-        answers = [Answer(*query, *found) for query, *found in zip(described, rows, scores, strict=True)]
-        if reranker:
-            answers = [self._reranked(reranker, answer) for answer in answers]
-        return [answer._replace(rows=answer.rows[:top], scores=answer.scores[:top]) for answer in answers]
-
-    def _describe(self, queries: list[Query]) -> Iterable[tuple[Query, np.ndarray]]:
-        outputs = self.describer.stream([query.photo for query in queries])
-        for query, output in zip(queries, outputs, strict=True):
-            if not isinstance(output, BadPhoto):
-                yield query, output.value.numpy()
-            elif query.found:
-                progress.say(f"Skipped {query.name!r}: {output.reason}.")
-            else:
-                raise output
-
-    def _reranked(self, reranker: Reranker, answer: Answer) -> Answer:
-        head, tail = np.split(answer.rows, [reranker.depth])
-        photos = [self.photo(row) for row in head]
-        order, scores = reranker(answer.descriptor, self.store.rows(head), answer.query.photo, photos)
-        # The method's scores are on a scale of its own, so the cosines behind them are lowered to carry on from it.
-        cosines = answer.scores[len(head) :].astype(np.float64)
-        lowered = np.minimum(cosines, scores[-1] - (cosines[:1] - cosines))
-        return answer._replace(rows=np.concatenate([head[order], tail]), scores=np.concatenate([scores, lowered]))
+    if isinstance(given, torch.Tensor) and given.is_floating_point() and given.ndim < 3:
+        given = given.detach().cpu().float().numpy()
+    if not isinstance(given, np.ndarray | Rows) or given.dtype.kind != "f" or given.ndim not in (1, 2):
+        return None
+    rows = np.atleast_2d(np.asarray(given, np.float32))
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    if given.ndim == 2 and not np.allclose(lengths, 1, atol=_LENGTH_ERROR):
+        if rows.shape[1] != dim:
+            return None
+        if rows.min() >= 0 and rows.max() <= 1:
+            raise UserError(
+                f"An array of shape {rows.shape} could be a grey photo or descriptors. "
+                "Give a photo as lr.Photo(array), or descriptors with rows of unit length."
+            )
+    if rows.shape[1] != dim:
+        raise UserError(f"These descriptors have {rows.shape[1]:,} values, but the store's model gives {dim:,}.")
+    if not (np.isfinite(lengths).all() and lengths.all()):
+        raise UserError("A descriptor among the queries is all zeros, or holds NaN or infinity.")
+    return rows / lengths

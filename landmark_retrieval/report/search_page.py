@@ -10,7 +10,7 @@ from PIL import Image
 from landmark_retrieval.config import ImageConfig, ViewConfig
 from landmark_retrieval.data.photos.reading import BadPhoto, Photo, read_views
 from landmark_retrieval.ranking.explanation import contributions
-from landmark_retrieval.ranking.queries import Answer, Searcher
+from landmark_retrieval.ranking.searcher import Answer, Searcher
 from landmark_retrieval.report.page import thumbnail, write_page
 
 _MOST_QUERIES, _MOST_RESULTS, _EXPLAINED = 50, 100, 3
@@ -30,7 +30,7 @@ def _section(searcher: Searcher, answer: Answer, typical: np.ndarray) -> dict[st
     store, describer, query = searcher.store, searcher.describer, answer.query.photo
     results = [
         {"name": store.names[row], "score": score, "picture": thumbnail(searcher.photo(row)), "why": None}
-        for row, score in zip(answer.rows[:_MOST_RESULTS], answer.scores, strict=False)
+        for row, (_, score) in zip(answer.rows[:_MOST_RESULTS], answer.matches, strict=False)
     ]
     views = ViewConfig(as_stored=describer.model.views.as_stored)  # the grids lie as the model saw the photos
     best = answer.rows[:_EXPLAINED]

@@ -1,13 +1,15 @@
 import json
+import pickle
 import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
-from landmark_retrieval import Runtime, UserError, cli, extract, index, load, open_store, recipe, search
+from landmark_retrieval import Photo, Runtime, UserError, cli, extract, index, load, open_store, recipe, search
 
 EXACT = Runtime(precision="float32")
 MARKUP = "<img src=x onerror=alert(1)>[red]\x1b.jpg"
@@ -120,3 +122,44 @@ def test_a_plain_search_imports_no_library_that_it_does_not_use(store, photo_cla
     )
     output = subprocess.check_output([sys.executable, "-c", code, store, photo_classes / "class_1/0.jpg"], text=True)
     assert "class_1/0.jpg" in output and output.endswith("set()\n")
+
+
+def test_descriptors_and_stores_are_queries_too(store, photo_classes):
+    opened, expected = open_store(store), search(store, photo_classes / "class_2/0.jpg", top=3, runtime=EXACT)
+    row = opened.rows(opened.names.index("class_2/0.jpg"))
+    for given in row, 3 * row.astype(np.float64), row[None], [row], torch.tensor(row):
+        (matches,) = search(store, given, top=3).results
+        assert matches == [(name, pytest.approx(score, abs=1e-4)) for name, score in expected.results[0]]
+    for given in opened, store, opened.descriptors:
+        assert [matches[0].name for matches in search(store, given, top=1).results] == opened.names
+    assert search(store, opened).queries == opened.names
+
+
+def test_a_grey_photo_is_not_taken_for_descriptors(store):
+    dim, rng = open_store(store).manifest.dim, np.random.default_rng(0)
+    assert len(search(store, rng.random((40, 50))).results) == 1
+    assert len(search(store, Photo(rng.random((40, dim)))).results) == 1
+    with pytest.raises(UserError, match="grey photo or descriptors"):
+        search(store, rng.random((40, dim)))
+
+
+def test_descriptors_that_cannot_be_answered_are_refused(store):
+    row, root = open_store(store).rows(0), store.parent / "moved"
+    for given, options, message in [
+        (np.eye(3, 7), {}, "have 7 values"),
+        (row * np.nan, {}, "NaN"),
+        (row * 0, {}, "zeros"),
+        (row, {"box": (0, 0, 9, 9)}, "--box needs a photo"),
+        (row, {"rerank": "local", "root": root}, "--rerank local looks at"),
+        (row, {"report": root / "r.html"}, "--report shows"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            search(store, given, **options)
+
+
+def test_a_match_is_still_a_pair_and_keeps_the_rest_when_pickled(store, photo_classes):
+    query = photo_classes / "class_2/0.jpg"
+    cosines = dict(search(store, query, top=24).results[0])
+    for match in pickle.loads(pickle.dumps(search(store, query, rerank="neighbours").results[0])):
+        assert match == (match.name, match.score) and match.cosine == cosines[match.name]
+        assert list(match.as_json()) == ["name", "score", "confidence", "cosine"]
