@@ -7,6 +7,9 @@ from rich.console import Group
 from rich.table import Column, Table
 from rich.text import Text
 
+LIKELY = 0.5
+"""A result with less confidence than this is more likely wrong than right."""
+
 
 class _NameAndScore(NamedTuple):
     name: str

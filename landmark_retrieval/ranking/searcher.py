@@ -134,7 +134,7 @@ class Searcher:
 
     @cached_property
     def _background(self) -> Background:
-        return Background(self.store)
+        return Background(self.store.descriptors)
 
     def _look_up(self, queries: np.ndarray, k: int, exact: bool) -> tuple[np.ndarray, np.ndarray]:
         return searcher(self.store, exact, self.describer.runtime.device, len(queries))(queries, k)
@@ -149,7 +149,7 @@ class Searcher:
                 raise described
 
     def _matches(self, descriptor: np.ndarray, rows: np.ndarray, cosines: np.ndarray) -> list[Match]:
-        confidences = self._background.confidence(descriptor, cosines)
+        confidences = self._background.confidence(descriptor, rows, cosines)
         names = (self.store.names[row] for row in rows)
         return [Match(*result) for result in zip(names, cosines.tolist(), confidences.tolist(), strict=True)]
 
