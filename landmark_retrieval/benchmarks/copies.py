@@ -1,4 +1,4 @@
-"""One photo under two labels: a link to another file, or a copy of it."""
+"""One photo in a benchmark twice: a link to another file, or a copy of it."""
 
 import hashlib
 from collections import defaultdict
@@ -40,6 +40,17 @@ def ignoring_copies(benchmark: Benchmark) -> Benchmark:
     return replace(benchmark, queries=queries).noting(
         f"The same photo is under two labels: {some(clashes)}. A copy of a right photo was not counted as wrong, "
         "but one of the labels is a mistake. Keep each photo under one."
+    )
+
+
+def noting_copied_queries(benchmark: Benchmark) -> Benchmark:
+    """Say which queries have a copy in the database, which any model finds."""
+    database, asked = frozenset(benchmark.database), {query.photo for query in benchmark.queries}
+    groups = [group for group in identical(benchmark.files) if database.intersection(group)]
+    if not (copied := sorted(asked.intersection(name for group in groups for name in group))):
+        return benchmark
+    return benchmark.noting(
+        f"The database holds an exact copy of {len(copied):,} queries, so the score is too high: {some(copied, 3)}."
     )
 
 

@@ -12,8 +12,10 @@ import msgspec
 
 from landmark_retrieval import parts
 from landmark_retrieval.benchmarks import labelled_folder
+from landmark_retrieval.benchmarks.copies import ignoring_copies
 from landmark_retrieval.benchmarks.ground_truth import Benchmark, Protocol, Query, Truth, checked_box
 from landmark_retrieval.benchmarks.locating import posix
+from landmark_retrieval.benchmarks.two_parts import files_on_disk
 from landmark_retrieval.errors import UserError, some
 
 
@@ -57,14 +59,9 @@ def _read(
     known = frozenset(database)
     queries = [_query(entry, name, known, where) for entry in returned.queries]
     _require_distinct((query.name for query in queries), f"{where} has queries twice", 'Give each its own "name".')
-    if not (scored := [query for query in queries if query.count("all")]):
-        raise UserError(f"{where} has no query with a positive in {data}, so there is nothing to find.")
-    photos = dict.fromkeys([*database, *(query.photo for query in scored)])
-    files = {photo: str(root / photo) for photo in photos if (root / photo).is_file()}
-    benchmark = Benchmark(protocol, database, scored, f"{protocol.name}'s lists", root=root, files=files)
-    if idle := [query.name for query in queries if not query.count("all")]:
-        return benchmark.noting(f"Queries with no positive were left out: {some(idle, 3)}.")
-    return benchmark
+    files = files_on_disk(root, [*database, *(query.photo for query in queries)])
+    benchmark = Benchmark(protocol, database, queries, f"{protocol.name}'s lists", root=root, files=files)
+    return ignoring_copies(labelled_folder.without_idle_queries(benchmark, data))
 
 
 def _checked(returned: Any, where: str) -> _Returned:

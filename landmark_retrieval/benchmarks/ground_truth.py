@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from landmark_retrieval.benchmarks import locating
+from landmark_retrieval.benchmarks.geography import Geography
 from landmark_retrieval.benchmarks.metrics import Metric, trapezoidal_ap
 from landmark_retrieval.data.downloads.data_set import DataSet
 from landmark_retrieval.errors import UserError
@@ -35,7 +36,10 @@ class Protocol:
         download: Its files and their addresses, if they are fetched all at once.
         list_file: The file that names all its photos.
         tool_file: The file in which a well-known tool lists its photos in another order.
-        extras: The metrics shown beside mAP.
+        ap, ap_name: A query's score, whose mean is the main figure.
+        extras: The metrics shown beside it.
+        groups: What the groups of queries that are not independent are called.
+        scores_every_query: Whether a query with no positive is a miss. Otherwise it is left out.
         headline: The setting whose mAP is the result's `map`.
         folders: If it has these sub-folders, only they hold its photos.
         famous: Whether its photos' names are unique anywhere, and its landmarks are in the usual training sets.
@@ -53,6 +57,8 @@ class Protocol:
     ap: Metric = trapezoidal_ap
     ap_name: str = "mAP"
     extras: Mapping[str, Metric] = field(default_factory=dict)
+    groups: str = "landmarks"
+    scores_every_query: bool = False
     settings: tuple[str, ...] = ("all",)
     headline: str = "all"
     folders: tuple[str, ...] = ()
@@ -137,6 +143,7 @@ class Benchmark:
         before: Its `size` before any photos or queries were left out.
         root: For a user's own photos, the folder that their names are relative to.
         files: The path of each photo that is on disk.
+        unplaced: Photos that were left out of the database, since they have no position.
         notes: What a reader of the result should know.
     """
 
@@ -152,6 +159,8 @@ class Benchmark:
     before: tuple[int, int] | None = None
     root: Path | None = None
     files: Mapping[str, str] = field(default_factory=dict)
+    unplaced: frozenset[str] = frozenset()
+    geography: Geography | None = None
     notes: tuple[str, ...] = ()
 
     @property
@@ -171,11 +180,15 @@ class Benchmark:
         """The database and the queries' photos."""
         return {*self.database, *(query.photo for query in self.queries)}
 
+    def scored_settings(self, query: Query) -> list[str]:
+        """The settings in whose mean a query counts."""
+        return [setting for setting in query.truth if self.protocol.scores_every_query or query.count(setting)]
+
     def noting(self, note: str) -> Self:
         return replace(self, notes=(*self.notes, note))
 
     def keeping(self, photos: Collection[str], queries: Collection[str]) -> Self:
-        """Only these photos, and those of these queries that still have a positive."""
+        """Only these photos, and those of these queries that are still scored."""
         database = [name for name in self.database if name in photos]
         among = cache(frozenset(database).intersection)
         kept = [
@@ -183,7 +196,7 @@ class Benchmark:
             for query in self.queries
             if query.name in queries
         ]
-        if not (kept := [query for query in kept if any(map(query.count, query.truth))]):
+        if not (kept := [query for query in kept if self.scored_settings(query)]):
             raise UserError(f"No query of {self.name} is left with its photo and a positive. Add more photos.")
         return replace(self, database=database, queries=kept, before=self.before or self.size)
 

@@ -5,6 +5,7 @@ the positives that its ranking reached, and `positives`, how many it has, reache
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -37,6 +38,9 @@ def precision_at(ranks: np.ndarray, positives: int, k: int) -> float:
 def recall_at(ranks: np.ndarray, positives: int, k: int) -> float:
     """Whether any of the first `k` results is a positive."""
     return float(len(ranks) > 0 and ranks[0] < k)
+
+
+RECALL_AT: dict[str, Metric] = {f"Recall@{k}": partial(recall_at, k=k) for k in (1, 5, 10)}
 
 
 def interpolated_precision(ranks: np.ndarray, positives: int, recalls: np.ndarray) -> np.ndarray:

@@ -6,8 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from landmark_retrieval import parts
-from landmark_retrieval.benchmarks import custom, gldv2_retrieval, holidays, labelled_folder, locating, oxford_paris
-from landmark_retrieval.benchmarks.copies import ignoring_copies
+from landmark_retrieval.benchmarks import (
+    custom,
+    gldv2_retrieval,
+    holidays,
+    labelled_folder,
+    locating,
+    oxford_paris,
+    places,
+)
 from landmark_retrieval.benchmarks.ground_truth import Benchmark, Protocol
 from landmark_retrieval.config import BenchmarkConfig
 from landmark_retrieval.config.checks import require
@@ -16,16 +23,23 @@ from landmark_retrieval.errors import UserError, some
 
 PROTOCOLS = {
     protocol.name: protocol
-    for protocol in (*oxford_paris.PROTOCOLS, holidays.PROTOCOL, gldv2_retrieval.PROTOCOL, labelled_folder.PROTOCOL)
+    for protocol in (
+        *oxford_paris.PROTOCOLS,
+        holidays.PROTOCOL,
+        gldv2_retrieval.PROTOCOL,
+        labelled_folder.PROTOCOL,
+        places.protocol(),
+    )
 }
 
 
 def choose_protocols(
-    names: Iterable[str], options: Mapping[str, Any] | None, default: BenchmarkConfig
+    names: Iterable[str], options: Mapping[str, Any] | None, default: BenchmarkConfig, **of_places: Any
 ) -> list[Protocol]:
     """The benchmarks that `names` lists, or else the recipe's. Those at import paths are given the `options`.
 
-    The recipe's options belong to its benchmark, and are dropped for another.
+    The recipe's options belong to its benchmark, and are dropped for another. `of_places` are the command's own
+    options for that benchmark.
     """
     require(isinstance(options, Mapping | None), "--benchmark_options takes a mapping, as {name: value, …}.")
     names = list(names) or filter(None, [default.name])
@@ -33,12 +47,21 @@ def choose_protocols(
     if not chosen:
         raise UserError(f"Name a benchmark: one of {', '.join(PROTOCOLS)}, or a path like file.py:Name.")
     own = {name: {**(default.options if default.name in (name, None) else {}), **(options or {})} for name in chosen}
-    if any(own.values()) and chosen.keys() <= PROTOCOLS.keys():
+    if given := {option: value for option, value in of_places.items() if value is not None and value is not False}:
+        require("places" in own, f"--{next(iter(given))} is for places, not {some(chosen)}. Leave it out.")
+        own["places"] |= given
+    if any(own.values()) and chosen.keys() <= PROTOCOLS.keys() - {"places"}:
         raise UserError(f"{some(chosen)} takes no options. Leave out --benchmark_options, or benchmark.options.")
-    protocols = [PROTOCOLS.get(name) or custom.protocol(name, part, own[name]) for name, part in chosen.items()]
+    protocols = [_protocol(name, part, own[name]) for name, part in chosen.items()]
     if len({protocol.name for protocol in protocols}) < len(protocols):
         raise UserError(f"Two of {some(chosen)} have the same name. Rename one, or evaluate each by itself.")
     return protocols
+
+
+def _protocol(name: str, part: Any, options: Mapping[str, Any]) -> Protocol:
+    if name == "places":
+        return parts.build(places.protocol, "benchmark.options", **options)
+    return PROTOCOLS.get(name) or custom.protocol(name, part, options)
 
 
 def open_benchmark(
@@ -48,7 +71,7 @@ def open_benchmark(
     protocol = PROTOCOLS[protocol] if isinstance(protocol, str) else protocol
     name = protocol.name
     if protocol.whole is None:
-        return ignoring_copies(protocol.read(folder))
+        return protocol.read(folder)
     if not folder.is_dir():
         raise UserError(f"There is no folder {folder}. `download {name}` fetches the benchmark.")
     own = folder / name if (folder / name).is_dir() else folder

@@ -47,13 +47,13 @@ def _shown(found: "Difference") -> Text:
     if found.real:
         verdict = f"The difference is real: the {'second' if found.difference > 0 else 'first'} is better."
     elif found.landmarks < _FEWEST_LANDMARKS:
-        verdict = f"Too few landmarks to tell: it takes {_FEWEST_LANDMARKS} or more."
+        verdict = f"Too few {found.groups} to tell: it takes {_FEWEST_LANDMARKS} or more."
     else:
         verdict = "The difference could be chance."
     return Text.assemble(
         (found.label + ("" if found.setting == "all" else f", {found.setting}"), "bold"),
-        f": {found.first:.2f} to {found.second:.2f}, a difference of {found.difference:+.2f} "
-        f"(95% interval {span(found.interval)}; p = {found.p_value:.2g} over {found.landmarks:,} landmarks).\n"
+        f": {found.metric} {found.first:.2f} to {found.second:.2f}, a difference of {found.difference:+.2f} "
+        f"(95% interval {span(found.interval)}; p = {found.p_value:.2g} over {found.landmarks:,} {found.groups}).\n"
         f"The second is better on {found.better:,} of {found.queries:,} queries and worse on {found.worse:,}.\n",
         (verdict, "bold"),
     )

@@ -1,4 +1,4 @@
-"""`evaluate`: a benchmark's mAP, with error bars."""
+"""`evaluate`: a benchmark's mAP or recall, with error bars."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -26,8 +26,13 @@ class Evaluation:
 
     @property
     def map(self) -> float:
-        """The first benchmark's mAP, from 0 to 100: Medium for Revisited, Private for GLDv2."""
+        """The first benchmark's mAP, from 0 to 100: Medium for Revisited, Private for GLDv2. Recall@1 for places."""
         return self.results[0].map
+
+    @property
+    def recall(self) -> dict[str, float]:
+        """The first benchmark's Recall@1, 5 and 10, under "1", "5" and "10", if it has them."""
+        return self.results[0].recall
 
     def as_json(self) -> dict[str, Any]:
         return results.as_json(self.results)
@@ -47,6 +52,8 @@ def evaluate(
     query_descriptors: StoreSource | None = None,
     photos: PathLike | None = None,
     subset: bool = False,
+    radius: float | None = None,
+    frames: bool = False,
     distractors: StoreSource | None = None,
     box: bool | None = None,
     turns: PathLike | None = None,
@@ -67,16 +74,20 @@ def evaluate(
     """Score a model, descriptors or rankings on a benchmark, or on your own labelled photos.
 
     Args:
-        name: One or more of oxford5k, paris6k, holidays, roxford5k, rparis6k and gldv2; folder; or an import path
-            such as benchmarks.py:my_benchmark.
+        name: One or more of oxford5k, paris6k, holidays, roxford5k, rparis6k and gldv2; folder; places; or an
+            import path such as benchmarks.py:my_benchmark.
         dir: Where the archives were unpacked. For folder: a folder per class, or a CSV file of path and label.
+            For places, and for a folder with queries apart: database.csv and queries.csv, or folders of those names.
         model: The model to score: a folder, a store, a published model's name, hf-hub:owner/name, or your own network
             as my_nets.py:name.
-        rankings: Rankings to score: a folder of <query>.txt lists, a Holidays result file or a GLDv2 submission.
+        rankings: Rankings to score: a folder of <query>.txt lists, hloc's pairs, a Holidays result file or a GLDv2
+            submission.
         descriptors: Descriptors to score: a store, .npy, .npz, MATLAB's .mat or hloc's .h5.
         query_descriptors: The queries' descriptors, if they are in a file of their own.
         photos: The photos' folder, if they are not below DIR.
         subset: Score the photos and queries that are there. The result is labelled as a subset's.
+        radius: For places: how near a result must be to count as right. By default 25 m, or 10 frames.
+        frames: For places in folders: take the last number in each photo's name as its frame in a sequence.
         distractors: More photos to search, right for no query: a folder, a store or a file of descriptors.
         box: Crop queries to their boxes, as is done where they have one unless you say otherwise.
         turns: A CSV file of photo and degrees clockwise, to turn Holidays' sideways photos upright.
@@ -102,7 +113,8 @@ def evaluate(
     from landmark_retrieval.ranking.reranking import choose_rerank
 
     settings = Config() if config is None else recipe(config)
-    protocols = choose_protocols([name] if isinstance(name, str) else name, benchmark_options, settings.benchmark)
+    names = [name] if isinstance(name, str) else name
+    protocols = choose_protocols(names, benchmark_options, settings.benchmark, radius=radius, frames=frames)
     options = EvaluationOptions(
         model=model,
         rankings=_path(rankings),

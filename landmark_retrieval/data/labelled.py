@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from unicodedata import normalize
 
@@ -25,6 +25,7 @@ _Class = tuple[str, list[str], int]
 PHOTO_COLUMN = (*PATH_COLUMN, *gldv2_training.ID_COLUMN)
 LABEL_COLUMN = ("label", "class", "landmark", *gldv2_training.LABEL_COLUMN)
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "index", "query", "gallery"}
+_SPLITS |= {"database", "queries"}
 
 
 class LabelledSet:
@@ -121,11 +122,27 @@ def _open(data: Path, clean: bool) -> tuple[Path, Iterable[_Class], dict[str, bo
     return data, _folder_classes(data), {}
 
 
+def photo_labels(data: Path) -> tuple[Path, dict[str, str]]:
+    """The photos' root, and each one's label, which is empty for a photo in no class's folder or with a blank cell."""
+    if data.is_dir():
+        return data, _folder_labels(data)
+    folder, locate_id = os.fspath(data.parent), gldv2_training.id_locator(data)
+    labels = table_labels(data, may_be_blank=True)
+    return data.parent, {_locate(folder, name, locate_id) or name: labels[name] for name in readable(labels)}
+
+
+def _locate(folder: str, name: str, locate_id: Callable[[str], str | None]) -> str | None:
+    return name if os.path.isfile(os.path.join(folder, name)) else locate_id(name)  # noqa: PTH113, PTH118
+
+
+def _folder_labels(root: Path) -> dict[str, str]:
+    return {name: normalize("NFC", name.partition("/")[0]) if "/" in name else "" for name in list_photos(root)}
+
+
 def _folder_classes(root: Path) -> Iterator[_Class]:
     classes = defaultdict(list)
-    for name in list_photos(root):
-        folder, slash, _ = name.partition("/")
-        classes[normalize("NFC", folder) if slash else ""].append(name)
+    for name, label in _folder_labels(root).items():
+        classes[label].append(name)
     loose = classes.pop("", [])
     if not classes:
         raise UserError(f"{root} has no photos in sub-folders. Give each class a folder of its own.")
@@ -139,12 +156,12 @@ def _folder_classes(root: Path) -> Iterator[_Class]:
     return ((name, photos, 0) for name, photos in classes.items())
 
 
-def table_labels(table: Path) -> dict[str, str]:
+def table_labels(table: Path, *, may_be_blank: bool = False) -> dict[str, str]:
     """The label of each path or id. Two spellings of one label would make its photos each other's negatives."""
     labels: dict[str, str] = {}
     spellings: dict[str, str] = {}
-    spelt = path_speller(table)
-    for line, (path, label) in read_table(table, [PHOTO_COLUMN, LABEL_COLUMN]):
+    spelt, optional = path_speller(table), [LABEL_COLUMN] if may_be_blank else []
+    for line, (path, label) in read_table(table, [PHOTO_COLUMN, LABEL_COLUMN], may_be_blank=optional):
         label = normalize("NFC", label)
         usual = spellings.setdefault(" ".join(normalize("NFKC", label).casefold().split()), label)
         if usual != label:
@@ -162,7 +179,7 @@ def _table_classes(table: Path) -> Iterator[_Class]:
     folder, labels, locate_id = os.fspath(table.parent), table_labels(table), gldv2_training.id_locator(table)
     for name in readable(labels):
         label = labels[name]
-        if found := name if os.path.isfile(os.path.join(folder, name)) else locate_id(name):  # noqa: PTH113, PTH118
+        if found := _locate(folder, name, locate_id):
             classes[label].append(found)
         else:
             absent[label].append(name)

@@ -14,6 +14,8 @@ from landmark_retrieval.store.reader import Store, open_store
 
 # What revisitop and cirtorch call the database's matrix and the queries'. Both have a descriptor in each column.
 _VARIABLES = {"X": "Q", "vecs": "qvecs"}
+# How the names of those two files differ, for cirtorch's users and in VPR-methods-evaluation.
+_NPY_PAIRS = {"vecs": "qvecs", "database_descriptors": "queries_descriptors"}
 
 
 @dataclass(frozen=True)
@@ -97,11 +99,11 @@ def _matrix(path: Path, matrix: np.ndarray, ending: str, by_columns: bool) -> De
 
 
 def _npy(path: Path) -> DescriptorFile:
-    """cirtorch's users save `vecs.npy` and `qvecs.npy`, or `oxford5k_vecs.npy` and `oxford5k_qvecs.npy`."""
     file = _matrix(path, np.load(path, mmap_mode="r"), ".txt", by_columns=False)
-    before, vecs, after = path.name.rpartition("vecs")
-    if vecs and (queries := path.with_name(f"{before}qvecs{after}")).is_file():
-        return replace(file, queries=read_descriptor_file(queries))
+    for word, other in _NPY_PAIRS.items():
+        before, found, after = path.name.rpartition(word)
+        if found and (queries := path.with_name(before + other + after)).is_file():
+            return replace(file, queries=read_descriptor_file(queries))
     return file
 
 

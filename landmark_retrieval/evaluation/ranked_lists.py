@@ -1,7 +1,8 @@
-"""`--rankings`: another tool's, as a folder of `<query>.txt`, a Holidays result file, or a GLDv2 submission."""
+"""`--rankings`: another tool's, as a folder of `<query>.txt`, hloc's pairs, Holidays results or a GLDv2 submission."""
 
 import re
-from collections import Counter
+from bisect import bisect
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice, pairwise
@@ -24,7 +25,7 @@ _Row = tuple[str, list[str], Iterable[int]]
 def run(protocol: Protocol, folder: Path, path: Path, options: EvaluationOptions) -> Run:
     lists = read_lists(path, protocol.key)
     benchmark = open_benchmark(protocol, folder, options.photos, set().union(*lists.values()))
-    lists = _by_query(benchmark, lists, path)
+    lists = {query: _without(places, benchmark.unplaced) for query, places in _by_query(benchmark, lists, path).items()}
     benchmark = _fitted(benchmark, lists, path, options.subset)
     ranked = set().union(*(lists[query.name] for query in benchmark.queries))
     rankings = (_ranking(query, lists[query.name]) for query in benchmark.queries)
@@ -32,13 +33,13 @@ def run(protocol: Protocol, folder: Path, path: Path, options: EvaluationOptions
 
 
 def read_lists(path: Path, key: Callable[[str], str]) -> Lists:
-    """Read rankings in any of the three forms, under the names that they have there.
+    """Read rankings in any of the forms, under the names that they have there.
 
     `key` gives a photo's name in the benchmark.
     """
     if not path.exists():
         raise UserError(f"There are no rankings at {path}.")
-    read = _folder if path.is_dir() else _submission if path.suffix.lower() == ".csv" else _result_file
+    read = _folder if path.is_dir() else _submission if path.suffix.lower() == ".csv" else _text_file
     lists: Lists = {}
     names: dict[str, str] = {}  # one string a photo, however many lists it is in
     for query, given, places in read(path):
@@ -64,10 +65,23 @@ def _submission(path: Path) -> Iterator[_Row]:
         yield query, photos, range(len(photos))
 
 
-def _result_file(path: Path) -> Iterator[_Row]:
+def _text_file(path: Path) -> Iterator[_Row]:
+    lines = read_lines(path)
+    return _pairs(lines) if all(len(line.split()) == 2 for line in lines) else _result_file(path, lines)
+
+
+def _pairs(lines: list[str]) -> Iterator[_Row]:
+    """`query photo` on each line, with a query's best photo first."""
+    lists = defaultdict(list)
+    for query, photo in map(str.split, lines):
+        lists[query].append(photo)
+    return ((query, photos, range(len(photos))) for query, photos in lists.items())
+
+
+def _result_file(path: Path, lines: list[str]) -> Iterator[_Row]:
     """As in INRIA's scorer, the numbers are the ranks: they may come in any order, and leave gaps."""
     firsts = set()
-    for line in read_lines(path):
+    for line in lines:
         query, *words = line.split()
         if len(words) % 2 or not all(word.isdecimal() and len(word) < 13 for word in words[::2]):
             raise UserError(f"{path}: a line must be like `query.jpg 0 a.jpg 1 b.jpg`, not {line[:60]!r}.")
@@ -163,6 +177,13 @@ def _fitted(benchmark: Benchmark, lists: Lists, path: Path, subset: bool) -> Ben
 
 def _ranking(query: Query, places: dict[str, int]) -> Ranking:
     """A query's list, without its own photo where the protocol takes that out."""
-    if query.left_out and (own := places.get(query.photo)) is not None:
-        places = {name: place - (place > own) for name, place in places.items() if place != own}
+    places = _without(places, {query.photo}) if query.left_out else places
     return Ranking(places, list(islice(places, SHOWN)))
+
+
+def _without(places: dict[str, int], photos: Iterable[str]) -> dict[str, int]:
+    """A list in which those behind `photos` have moved up."""
+    if not (gaps := {name: places[name] for name in places.keys() & photos}):
+        return places
+    taken = sorted(gaps.values())
+    return {name: place - bisect(taken, place) for name, place in places.items() if name not in gaps}

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +18,14 @@ _COLUMNS = ["benchmark", "query", "landmark", "setting", "positives", "ap"]
 
 @dataclass(frozen=True)
 class QueryScore:
-    """One query's AP in one setting."""
+    """One query's AP in one setting, or for places its Recall@1, and the `rank` from 1 of its first right result."""
 
     query: str
     landmark: str
     setting: str
     positives: int
     ap: float
+    rank: int | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Result:
     notes: list[str]
     fingerprints: dict[str, str]
     per_query: list[QueryScore]
+    recall: dict[str, float] = field(default_factory=dict)
+    groups: str = "landmarks"
 
     @property
     def counts(self) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from landmark_retrieval.benchmarks import metrics
 from landmark_retrieval.benchmarks.completeness import has_all_photos
 from landmark_retrieval.benchmarks.ground_truth import Benchmark, Ranking, Truth, digest
-from landmark_retrieval.errors import UserError
+from landmark_retrieval.errors import UserError, some
 from landmark_retrieval.evaluation import statistics
 from landmark_retrieval.evaluation.results import QueryScore, Result, Score
 
@@ -72,10 +72,11 @@ def score(run: Run) -> Scored:
     precisions: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(RECALLS)))
     for query, ranking in zip(benchmark.queries, run.rankings, strict=True):
         tops.append(ranking.top[:SHOWN])
-        for setting in filter(query.count, query.truth):
+        for setting in benchmark.scored_settings(query):
             ranks, count = positive_ranks(ranking.places, query.truth[setting]), query.count(setting)
             ap = 100 * protocol.ap(ranks, count)
-            per_query.append(QueryScore(query.name, query.landmark, setting, count, ap))
+            first = int(ranks[0]) + 1 if len(ranks) else None
+            per_query.append(QueryScore(query.name, query.landmark, setting, count, ap, first))
             extras[setting].append([100 * metric(ranks, count) for metric in protocol.extras.values()])
             precisions[setting] += metrics.interpolated_precision(ranks, count, RECALLS)
     if protocol.headline not in extras:
@@ -108,11 +109,16 @@ def _result(run: Run, settings: dict[str, Score], per_query: list[QueryScore]) -
     if whole and not subset and whole.truth not in (None, truth):
         is_full = False
         notes.append(f"These labels differ from the published ground truth of {benchmark.name}.")
+    radius = {"radius": benchmark.geography.within} if benchmark.geography else {}
+    if hopeless := [score.query for score in per_query if not score.positives]:
+        notes.append(f"{len(hopeless):,} queries have no right photo, and count as misses: {some(hopeless, 3)}.")
+    main = settings[protocol.headline]
+    figures = {protocol.ap_name: main.map, **main.metrics}
     label = f"{protocol.title}-{photos}" if subset else benchmark.name
     return Result(
         benchmark=benchmark.name,
         label=f"{label} + {len(run.distractors):,}" if run.distractors else label,
-        map=settings[protocol.headline].map,
+        map=main.map,
         metric=protocol.ap_name,
         headline=protocol.headline,
         subset=subset,
@@ -122,7 +128,7 @@ def _result(run: Run, settings: dict[str, Score], per_query: list[QueryScore]) -
         all_photos=all_photos,
         distractors=len(run.distractors),
         ranked=run.ranked,
-        protocol=run.choices,
+        protocol=radius | run.choices,
         settings=settings,
         published=dict(protocol.published) if is_full else {},
         notes=notes,
@@ -130,6 +136,9 @@ def _result(run: Run, settings: dict[str, Score], per_query: list[QueryScore]) -
             "queries": truth,
             "database": "whole" if searched_all else digest(benchmark.database),
             "distractors": digest(run.distractors),
+            **radius,
         },
         per_query=per_query,
+        recall={name.removeprefix("Recall@"): figures[name] for name in metrics.RECALL_AT if name in figures},
+        groups=protocol.groups,
     )

@@ -8,7 +8,7 @@ from landmark_retrieval.benchmarks.ground_truth import Benchmark
 from landmark_retrieval.errors import some
 from landmark_retrieval.models.provenance import trained_on, training_runs
 
-_REMEDY = "The score is too high as a measure of new landmarks: evaluate on classes that training never saw."
+_REMEDY = "The score is too high as a measure of new places: evaluate on ones that training never saw."
 
 
 def noting_overlap(benchmark: Benchmark, history: Mapping[str, Any]) -> Benchmark:
@@ -35,6 +35,8 @@ def _photo_notes(benchmark: Benchmark, history: Mapping[str, Any]) -> Iterator[s
 
 
 def _class_notes(benchmark: Benchmark, runs: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    if benchmark.geography:  # places have no classes
+        return
     # A landmark without a name goes by one of its photos, whose folder may be its class.
     classes = {
         PurePosixPath(query.landmark).parent.name if query.landmark in benchmark.files else query.landmark
