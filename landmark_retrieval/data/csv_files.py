@@ -1,4 +1,4 @@
-"""The one reader of CSV files."""
+"""The one reader of CSV files, and the guard on the cells that we write."""
 
 import importlib.util
 from collections.abc import Collection, Iterator, Sequence
@@ -68,6 +68,11 @@ def column_names(path: Path, columns: Sequence[Column]) -> list[str]:
     """All the names, in lower case, in the header that holds `columns`."""
     with _opened(path) as file:
         return _plain(_find_header(path, file, columns)[2])
+
+
+def as_text(cell: str) -> str:
+    """A cell to write. A spreadsheet would run one that starts like a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell[:1] in "\t\r" else cell
 
 
 @contextmanager

@@ -24,8 +24,10 @@ _Class = tuple[str, list[str], int]
 
 PHOTO_COLUMN = (*PATH_COLUMN, *gldv2_training.ID_COLUMN)
 LABEL_COLUMN = ("label", "class", "landmark", *gldv2_training.LABEL_COLUMN)
-_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "index", "query", "gallery"}
-_SPLITS |= {"database", "queries"}
+_SPLITS = {
+    *("train", "training", "val", "valid", "validation", "test", "testing"),
+    *("index", "gallery", "database", "query", "queries"),
+}
 
 
 class LabelledSet:
@@ -125,7 +127,7 @@ def _open(data: Path, clean: bool) -> tuple[Path, Iterable[_Class], dict[str, bo
 def photo_labels(data: Path) -> tuple[Path, dict[str, str]]:
     """The photos' root, and each one's label, which is empty for a photo in no class's folder or with a blank cell."""
     if data.is_dir():
-        return data, _folder_labels(data)
+        return data, folder_labels(list_photos(data), data)
     folder, locate_id = os.fspath(data.parent), gldv2_training.id_locator(data)
     labels = table_labels(data, may_be_blank=True)
     return data.parent, {_locate(folder, name, locate_id) or name: labels[name] for name in readable(labels)}
@@ -135,23 +137,25 @@ def _locate(folder: str, name: str, locate_id: Callable[[str], str | None]) -> s
     return name if os.path.isfile(os.path.join(folder, name)) else locate_id(name)  # noqa: PTH113, PTH118
 
 
-def _folder_labels(root: Path) -> dict[str, str]:
-    return {name: normalize("NFC", name.partition("/")[0]) if "/" in name else "" for name in list_photos(root)}
+def folder_labels(names: Iterable[str], root: Path) -> dict[str, str]:
+    """Each photo's top folder below `root`, or nothing for a photo that lies in none."""
+    labels = {name: normalize("NFC", name.partition("/")[0]) if "/" in name else "" for name in names}
+    examples = {label: name for name, label in labels.items() if label}
+    if not examples:
+        raise UserError(f"{root} has no photos in sub-folders. Give each class a folder of its own.")
+    # In these two cases the top folders would pass for classes, and the run would learn nonsense.
+    if all(map(gldv2_training.is_photo_name, examples.values())):
+        raise UserError(f"{root} holds GLDv2 photos but no list. Give the folder with train.csv or metadata/.")
+    if {label.casefold() for label in examples} <= _SPLITS:
+        raise UserError(f"The folders in {root} ({some(examples)}) are splits, not classes. Give one of them.")
+    return labels
 
 
 def _folder_classes(root: Path) -> Iterator[_Class]:
     classes = defaultdict(list)
-    for name, label in _folder_labels(root).items():
+    for name, label in folder_labels(list_photos(root), root).items():
         classes[label].append(name)
-    loose = classes.pop("", [])
-    if not classes:
-        raise UserError(f"{root} has no photos in sub-folders. Give each class a folder of its own.")
-    # In these two cases the top folders would pass for classes, and the run would learn nonsense.
-    if all(gldv2_training.is_photo_name(photos[0]) for photos in classes.values()):
-        raise UserError(f"{root} holds GLDv2 photos but no list. Give the folder with train.csv or metadata/.")
-    if {name.casefold() for name in classes} <= _SPLITS:
-        raise UserError(f"The folders in {root} ({some(classes)}) are splits, not classes. Give one of them.")
-    if loose:
+    if loose := classes.pop("", []):
         progress.say(f"Leaving out photos that are in no class's folder: {some(loose)}.")
     return ((name, photos, 0) for name, photos in classes.items())
 

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from landmark_retrieval.data.csv_files import as_text
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import read_manifest, write_text
 from landmark_retrieval.outputs import require_our_file
@@ -129,14 +130,9 @@ def write_csv(path: Path, results: Sequence[Result]) -> None:
     writer.writerow(_COLUMNS)
     for result in results:
         for score in result.per_query:
-            names = map(_as_text, (result.label, score.query, score.landmark, score.setting))
+            names = map(as_text, (result.label, score.query, score.landmark, score.setting))
             writer.writerow([*names, score.positives, f"{score.ap:.6f}"])
     write_text(path, text.getvalue())
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell[:1] in "\t\r" else cell
 
 
 def check_json_path(path: Path) -> None:
