@@ -4,12 +4,14 @@ import multiprocessing
 import os
 import socket
 import sys
+import time
 
 import numpy as np
 import torch
 
 from landmark_retrieval import Runtime, load, recipe, train
 from landmark_retrieval.data.synthetic_facades import draw_building, photograph
+from landmark_retrieval.training import initialisation
 
 # Forked from a server that has the libraries loaded, a run starts at once.
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -61,9 +63,9 @@ def free_port():
         return server.getsockname()[1]
 
 
-def launch(data, out, config, environment=None):
-    """Start `train` on one CPU thread, and return its process."""
-    process = _CONTEXT.Process(target=_train_quietly, args=(data, out, config, environment or {}))
+def launch(data, out, config, environment=None, may_end=True):
+    """Start `train` on one CPU thread, and return its process. Unless it `may_end`, it waits where it would end."""
+    process = _CONTEXT.Process(target=_train_quietly, args=(data, out, config, environment or {}, may_end))
     process.start()
     return process
 
@@ -78,9 +80,11 @@ def run_job(data, out, config, processes):
     return [process.exitcode for process in started]
 
 
-def _train_quietly(data, out, config, environment):
+def _train_quietly(data, out, config, environment, may_end):
     os.environ |= environment
     torch.set_num_threads(1)
+    if not may_end:
+        initialisation.fit_postprocessing = lambda *_: time.sleep(600)
     with open(os.devnull, "w") as sys.stderr:  # noqa: PTH123
         try:
             train(data, out=out, config=config, runtime=Runtime(device="cpu"))
@@ -91,3 +95,11 @@ def _train_quietly(data, out, config, environment):
 def weights(folder):
     """A model's parameters as one vector."""
     return torch.cat([parameter.detach().flatten() for parameter in load(folder).parameters()])
+
+
+def write_positions(folder, places=10, each=3):
+    """The same façades 100 m apart, each photographed every 4 m. Returns their CSV file."""
+    photos = sorted(write_classes(folder, places, each).glob("*/*.jpg"))
+    rows = (f"{p.parent.name}/{p.name},{700_000 + 100 * int(p.parent.name) + 4 * int(p.stem)},5700000" for p in photos)
+    (table := folder / "positions.csv").write_text("\n".join(["path,easting,northing", *rows]))
+    return table

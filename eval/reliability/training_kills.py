@@ -15,18 +15,22 @@ from landmark_retrieval.training.event_log import read_events
 
 
 def killed_run(data, folder, config, kills):
-    """Every second kill waits for a checkpoint to be half written; the others fall anywhere in a round."""
+    """Every second kill waits for a checkpoint to be half written; the others fall anywhere in a round.
+
+    A run that is to be killed cannot end, so every kill lands, however late a busy machine delivers it.
+    """
     began, alone, out = time.perf_counter(), folder / "alone", folder / "killed"
     launch(data, alone, config).join()
     events = len(read_events(alone / "log.jsonl"))
     pause = min((time.perf_counter() - began) / events, 0.5)
     rng, landed, during_save = np.random.default_rng(0), 0, 0
     for kill, due in enumerate(np.sort(rng.integers(1, 0.7 * events, kills))):
-        process = launch(data, out, config)
+        process = launch(data, out, config, may_end=False)
         saving = f".checkpoint.safetensors.{process.pid}@*{PARTIAL}"
         while process.is_alive() and len(read_events(out / "log.jsonl")) < due:
             time.sleep(0.01)
-        while kill % 2 and process.is_alive() and not any(out.glob(saving)):
+        give_up = time.monotonic() + 20 * pause  # a run that has come to its end saves no more
+        while kill % 2 and time.monotonic() < give_up and not any(out.glob(saving)):
             time.sleep(0.0002)
         time.sleep(0 if kill % 2 else rng.uniform(0, 2 * pause))
         process.kill()

@@ -24,7 +24,7 @@ from landmark_retrieval import recipe
 from landmark_retrieval.data.labelled import read_labelled
 from landmark_retrieval.inference.precisions import true_float32
 from landmark_retrieval.training.pool_descriptors import describe_pool
-from landmark_retrieval.training.pools import Pools
+from landmark_retrieval.training.pools import ClassPools
 from landmark_retrieval.training.run_folder import RunFolder
 from landmark_retrieval.training.train_state import TrainState
 from landmark_retrieval.training.trainer import Trainer
@@ -63,7 +63,8 @@ class Round:
 
     def __init__(self, model, data, config, lineup, scratch):
         self.model, self.data, self.config, self.lineup, self.scratch = model, data, config, lineup, scratch
-        self.pool = Pools(data, config).draw(0)
+        self.pools = ClassPools(data, config)
+        self.pool = self.pools.draw(0)
         by_class = self.pool.reshape(-1, config.mining.photos)
         triplets = np.column_stack([by_class[:, :2], np.roll(by_class[:, 2], 1)])
         self.steps = triplets[: config.train.steps * config.train.batch].reshape(config.train.steps, -1).tolist()
@@ -71,7 +72,7 @@ class Round:
     def ours(self, runtime):
         folder = RunFolder(Path(tempfile.mkdtemp(dir=self.scratch)))
         sample = [self.data.path(photo) for photo in self.pool[:8]]
-        return Trainer(copy.deepcopy(self.model), self.data, sample, self.config, runtime, folder)
+        return Trainer(copy.deepcopy(self.model), self.pools, sample, self.config, runtime, folder)
 
     def plain(self, settings, pool=None):
         pool = self.pool if pool is None else pool

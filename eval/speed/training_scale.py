@@ -17,6 +17,7 @@ from landmark_retrieval.data.labelled import read_labelled
 from landmark_retrieval.training import initialisation
 from landmark_retrieval.training.run_folder import RunFolder
 from landmark_retrieval.training.trainer import Trainer
+from landmark_retrieval.training.training_run import create_pools
 
 
 def resident_mb():
@@ -33,7 +34,7 @@ def measure(root, rounds, pool_classes):
     before, began = resident_mb(), time.perf_counter()
     data = read_labelled(root)
     sample = initialisation.sample_photos(len(data), data.path, config)
-    trainer = Trainer(model, data, sample, config, runtime, RunFolder(root / "out"))
+    trainer = Trainer(model, create_pools(data, config), sample, config, runtime, RunFolder(root / "out"))
     result = {
         "photos": len(data),
         "classes": len(data.classes),

@@ -1,4 +1,4 @@
-"""`train`: a model from labelled photos."""
+"""`train`: a model from photos with classes or positions."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,8 @@ class Trained:
 
     Attributes:
         kept_step: The step whose weights the model has.
-        validation: The mAP on the held-out classes, from 0 to 100, by step.
+        measure: What validation scores: mAP on held-out classes, or Recall@1 in held-out areas.
+        validation: That score, from 0 to 100, by step.
         losses: Each step's loss; None where the step was skipped.
     """
 
@@ -28,6 +29,7 @@ class Trained:
     report: Path
     steps: int
     kept_step: int
+    measure: str
     validation: dict[int, float]
     losses: list[float | None] = field(repr=False)
 
@@ -38,8 +40,8 @@ class Trained:
         lines = [f"Trained for {self.steps:,} steps. The model is in {self.model}."]
         if self.kept_step in self.validation and 0 in self.validation:
             before, after = self.validation[0], self.validation[self.kept_step]
-            noise = " The drop is within the noise of the held-out classes." if after < before else ""
-            lines.append(f"Validation mAP: {before:.2f} at the start, {after:.2f} as kept.{noise}")
+            noise = " The drop is within the noise of the held-out photos." if after < before else ""
+            lines.append(f"Validation {self.measure}: {before:.2f} at the start, {after:.2f} as kept.{noise}")
         if self.kept_step == 0:
             lines.append("Training made validation worse, so the model has its STARTING weights. Try lower rates.")
         elif self.kept_step < self.steps:
@@ -58,12 +60,13 @@ def train(
     config: Config | PathLike = "paper",
     runtime: Runtime = Runtime(),
 ) -> Trained:
-    """Train a model on labelled photos.
+    """Train a model on photos with classes, or with positions.
 
     The same command goes on from where it was stopped. Under torchrun, the processes share the work.
 
     Args:
-        data: A folder per class, a CSV file of path and label, or a Google Landmarks v2 root.
+        data: A folder per class, a CSV file of path and label, or a Google Landmarks v2 root. Or positions: a CSV
+            file of path and position, or a folder of photos with GPS or named @easting@northing@….jpg.
         out: The model folder to write. It also takes the checkpoint, the logs and a report.
         model: Fine-tune this model, which keeps its architecture and image settings: a folder, a store, a
             published model's name, hf-hub:owner/name, or your own network as my_nets.py:name.
@@ -74,17 +77,21 @@ def train(
 
     from torch.jit import ScriptModule
 
-    from landmark_retrieval.data.labelled import read_labelled
     from landmark_retrieval.inference.host import own_modes
     from landmark_retrieval.models.backbones.foreign import ForeignBackbone, built_from
     from landmark_retrieval.models.model_folder import save
     from landmark_retrieval.report.training_page import write_report
     from landmark_retrieval.training.event_log import read_events
     from landmark_retrieval.training.run_folder import RunFolder
-    from landmark_retrieval.training.training_run import train_model
+    from landmark_retrieval.training.training_data import read_training_data
+    from landmark_retrieval.training.training_run import create_pools, train_model
+    from landmark_retrieval.training.validation import MEASURES
 
     folder = RunFolder(Path(out))
-    photos = read_labelled(Path(data), clean=clean, exclude=None if exclude is None else Path(exclude))
+    photos = read_training_data(
+        Path(data), config.train, clean=clean, exclude=None if exclude is None else Path(exclude)
+    )
+    pools = create_pools(photos, config)
     start, code = None if model is None else own_model(resolve_together(model)), ExitStack()
     if start is not None and isinstance(start.backbone, ForeignBackbone):
         if any(isinstance(layer, ScriptModule) for layer in start.modules()):
@@ -97,12 +104,13 @@ def train(
         if distributed.on_first(folder.history):
             folder.checked_ledger(photos)
         else:
-            trained, examples = train_model(photos, start, config, runtime, folder)
+            trained, examples = train_model(pools, start, config, runtime, folder)
             if distributed.is_first():
-                write_report(folder.report, read_events(folder.log), trained.history["train"], photos, examples)
+                write_report(folder.report, read_events(folder.log), trained.history["train"], pools, examples)
                 save(trained, folder.path)  # last, for it marks the run as finished
     history, events = distributed.gather((folder.history(), read_events(folder.log)))[0]
     assert history is not None
-    validation = {event["step"]: event["validation_map"] for event in events if "validation_map" in event}
+    validation = {event["step"]: event[pools.measure] for event in events if pools.measure in event}
     losses = [loss for event in events for loss in event.get("losses", [])]
-    return Trained(folder.path, folder.report, history["steps"], history["kept_step"], validation, losses)
+    measure = MEASURES[pools.measure]
+    return Trained(folder.path, folder.report, history["steps"], history["kept_step"], measure, validation, losses)

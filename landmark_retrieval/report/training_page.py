@@ -5,14 +5,15 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from landmark_retrieval.data.labelled import LabelledSet
 from landmark_retrieval.report.page import chart, thumbnail, write_page
 from landmark_retrieval.training.event_log import Event
+from landmark_retrieval.training.pools import Pools
+from landmark_retrieval.training.validation import MEASURES
 
 _CHARTS = {
     "Loss, mean of each round": ["loss"],
-    "Validation mAP": ["validation_map"],
-    "Share of classes by their triplet": ["hard", "semi_hard", "rejected"],
+    **{f"Validation {title}": [name] for name, title in MEASURES.items()},
+    "Share of classes or places by their triplet": ["hard", "semi_hard", "rejected"],
     "Cluster usage": ["cluster_usage"],
     "Photos per second": ["photos_per_second"],
 }
@@ -22,13 +23,16 @@ def write_report(
     path: Path,
     events: list[Event],
     history: dict[str, Any],
-    data: LabelledSet,
+    pools: Pools,
     examples: dict[str, list[list[int]]],
 ) -> None:
     """`history` is the model's record of the run, and `examples` holds triplets of photos' numbers by kind."""
     shown = {title: names for title, names in _CHARTS.items() if any(names[0] in event for event in events)}
     triplets = [
-        (kind.replace("_", "-"), [(thumbnail(data.path(p)), data.classes[data.labels[p]]) for p in triplet])
+        (
+            kind.replace("_", "-"),
+            zip(map(thumbnail, map(pools.data.path, triplet)), pools.captions(triplet), strict=True),
+        )
         for kind, some in examples.items()
         for triplet in some
     ]
@@ -36,8 +40,7 @@ def write_report(
         path,
         "training.html",
         history=history,
-        photos=len(data),
-        classes=len(data.classes),
+        summary=pools.summary(),
         skipped=sum(event.get("losses", []).count(None) for event in events),
         charts={title: _curves(title, names, events) for title, names in shown.items()},
         triplets=triplets,
@@ -53,7 +56,7 @@ def _curves(title: str, names: list[str], events: list[Event]) -> str:
         axes.plot(list(points), list(points.values()), marker=marker, label=name.replace("_", "-"))
     axes.set(title=title, xlabel="step")
     axes.spines[["top", "right"]].set_visible(False)
-    if names != ["validation_map"]:
+    if names[0] not in MEASURES:
         axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
     else:
         axes.set_ylim(top=min(100.5, axes.get_ylim()[1]))

@@ -1,6 +1,6 @@
 """Training. A triplet goes from its pool to a gradient through these files, in this order:
 
-    pools             draws a round's photos
+    pools             draws a round's photos; `place_pools` does so from positions
     pool_descriptors  describes them with the present model
     mining            picks the triplets
     rounds            groups them into steps

@@ -18,6 +18,7 @@ Event = dict[str, Any]
 _SHOWN = {
     "loss": "loss {:.4f}",
     "validation_map": "validation mAP {:.2f}",
+    "validation_recall": "validation Recall@1 {:.1f}",
     "hard": "hard {:.0%}",
     "semi_hard": "semi-hard {:.0%}",
     "rejected": "rejected {:.0%}",

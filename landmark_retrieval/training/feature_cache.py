@@ -1,15 +1,20 @@
 """The frozen stages' output, on disk: a file a photo."""
 
+import hashlib
 import math
+import os
 import shutil
 from pathlib import Path
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from landmark_retrieval import distributed
-from landmark_retrieval.data.labelled import LabelledSet
+from landmark_retrieval.errors import UserError
+from landmark_retrieval.models.model import Model
+from landmark_retrieval.training.training_data import TrainingSet
 
 
 class FeatureCache:
@@ -19,9 +24,12 @@ class FeatureCache:
         room: Bytes that this process may still add. All together stay within `limit` and half the free disk.
     """
 
-    def __init__(self, folder: Path, data: LabelledSet, limit: float) -> None:
+    def __init__(self, folder: Path, data: TrainingSet, limit: float) -> None:
         self.folder, self.data = folder, data
-        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"Cannot make the cache {folder}: {error.strerror}. Choose another train.cache.") from error
         used = sum(file.stat().st_size for file in folder.iterdir())
         self.room = min(limit - used, shutil.disk_usage(folder).free / 2) / distributed.world_size()
 
@@ -51,5 +59,18 @@ class FeatureCache:
 
     def _file(self, photo: int) -> Path:
         """Named so that a photo that is edited or deleted loses its entry."""
-        status = self.data.path(photo).stat()
-        return self.folder / f"{photo}-{status.st_size}-{status.st_mtime_ns}.safetensors"
+        path = self.data.path(photo)
+        status, name = path.stat(), hashlib.sha256(os.fsencode(path)).hexdigest()[:24]
+        return self.folder / f"{name}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}.safetensors"
+
+
+def frozen_fingerprint(model: Model, frozen: int, side: int) -> str:
+    """A hash of what decides the frozen stages' output, so that only runs which agree in it share their files."""
+    if not model.is_built_in:
+        raise UserError("train.cache cannot tell when your own network's code changes. Leave it out for this model.")
+    backbone, stages = model.backbone, model.backbone.stages[:frozen]
+    settings = model.config.backbone, model.config.backbone_options, model.views, model.preprocessing, model.layout
+    digest = hashlib.sha256(repr((settings, side, stages)).encode())
+    for tensor in backbone.mean, backbone.std, *stages.state_dict().values():
+        digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:16]

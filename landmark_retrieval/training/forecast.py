@@ -36,12 +36,12 @@ class Forecast:
     def __init__(self, speeds: Speeds, config: Config, pools: Pools, before: int, after: int) -> None:
         self.speeds, self.config = speeds, config
         pool = pools.draw(0)
-        classes = len(set(pools.data.labels[pool].tolist()))
+        classes = len(set(pools.labels(pool, 0).tolist()))
         mines = miner_name(config) == "rank"
         self._steps_per_round = math.ceil(classes * (_TRIPLETS_PER_CLASS if mines else 1) / config.train.batch)
         self._step_photos = (3 * _TRIPLETS_PER_CLASS * classes if mines else len(pool)) / self._steps_per_round
-        self._pool = len(pool) if mines or speeds.cache_room else 0
-        self._photos, self._validation = max(len(pool), pools.training_photos), len(pools.validation)
+        self._pool = len(pool) if mines or pools.may_face_away or speeds.cache_room else 0
+        self._photos, self._validation = max(len(pool), len(pools.training_photos)), len(pools.validation)
         self._before, self._after = before * speeds.uncached, after * (speeds.deployed or speeds.uncached)
 
     def expected(self, step: int) -> float:
@@ -78,7 +78,7 @@ def announcement(seconds: float, device: str) -> str:
         return text
     return (
         f"{text} These settings need a GPU. Without one, use --config quick (the paper's model) or "
-        "--config dinov2, which take minutes to an hour, or lower --train.steps."
+        "--config dinov2, or for positions --config places. They take minutes to an hour. Or lower --train.steps."
     )
 
 

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from landmark_retrieval import progress
 from landmark_retrieval.config import Config, ImageConfig, Runtime
-from landmark_retrieval.data.labelled import LabelledSet
 from landmark_retrieval.data.photos.reading import BadPhoto, read_views
 from landmark_retrieval.inference.describer import Describer
 from landmark_retrieval.inference.devices import upload
@@ -19,9 +18,10 @@ from landmark_retrieval.models.model import Model
 from landmark_retrieval.threads import cores, threaded_map
 from landmark_retrieval.training.augmentation import Augmentation
 from landmark_retrieval.training.collectives import padded_share
-from landmark_retrieval.training.feature_cache import FeatureCache
+from landmark_retrieval.training.feature_cache import FeatureCache, frozen_fingerprint
 from landmark_retrieval.training.seeds import Stream, derived_seed
 from landmark_retrieval.training.signals import Signals
+from landmark_retrieval.training.training_data import TrainingSet
 
 _GLANCE = ImageConfig(sizes=(16,))
 
@@ -44,7 +44,7 @@ class TrainingLoader:
     """
 
     def __init__(
-        self, model: Model, data: LabelledSet, config: Config, runtime: Runtime, cache: Path, signals: Signals
+        self, model: Model, data: TrainingSet, config: Config, runtime: Runtime, cache: Path, signals: Signals
     ) -> None:
         self.model, self.data, self.seed, self.signals = model, data, config.seed, signals
         self.describer, self.frozen = Describer(model, runtime), config.train.frozen
@@ -54,6 +54,8 @@ class TrainingLoader:
         self.augmentation = Augmentation(self.side) if config.train.augment else None
         self.cache = None
         if self.frozen and config.train.cache_gb and not config.train.augment:
+            if config.train.cache:
+                cache = Path(config.train.cache).expanduser() / frozen_fingerprint(model, self.frozen, self.side)
             self.cache = FeatureCache(cache / self.describer.precision, data, config.train.cache_gb * 1e9)
         self.unreadable: set[int] = set()
 

@@ -42,9 +42,17 @@ def _triplets_in_order(descriptors: Tensor, labels: Tensor) -> tuple[Tensor, ...
     return torch.arange(len(descriptors), device=descriptors.device).view(-1, 3).unbind(1)
 
 
-def create_loss(config: Config, classes: int, dim: int, device: torch.device | str = "cpu") -> nn.Module:
-    """The recipe's loss with its miner, for `classes` classes and descriptors of length `dim`."""
-    known = {"num_classes": classes, "embedding_size": dim, "descriptors_dim": dim}
+def create_loss(config: Config, classes: int | None, dim: int, device: torch.device | str = "cpu") -> nn.Module:
+    """The recipe's loss with its miner, for `classes` classes and descriptors of length `dim`.
+
+    Positions have no classes. Their labels hold for one round, so a loss may not carry them further.
+    """
+    if classes is None and _remembers_labels(config.loss):
+        raise UserError(
+            f"The {config.loss.name} loss keeps something for each class, and positions have no classes. "
+            "Use one that compares the photos of a step, such as triplet or multi-similarity."
+        )
+    known = {"num_classes": classes or config.mining.classes, "embedding_size": dim, "descriptors_dim": dim}
     with seeded(config.seed):
         loss, miner = _loss(config.loss, known), miner_name(config)
         if miner == "rank" and config.loss.name == "triplet":
@@ -68,6 +76,10 @@ def compares_photos(loss: nn.Module) -> bool:
 def needs_equal_classes(config: LossConfig) -> bool:
     """Whether a batch must have the same number of photos of each class."""
     return _find(config) is losses.SmoothAPLoss
+
+
+def _remembers_labels(config: LossConfig) -> bool:
+    return _find(config) is losses.CrossBatchMemory or "num_classes" in required_arguments(_find(config))
 
 
 def _find(config: LossConfig) -> Callable[..., object]:

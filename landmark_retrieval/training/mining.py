@@ -1,4 +1,4 @@
-"""The paper's choice of triplets in a described pool."""
+"""What a described pool gives to train on: the paper's triplets, or for other losses, batches of places."""
 
 from collections.abc import Sequence
 
@@ -88,6 +88,34 @@ class RankMiner(BaseMiner):
         ahead = _precedes(scores[hard], np.arange(scores.shape[1]), positive_scores[hard], positives[hard])
         hard[hard] = np.count_nonzero(ahead, axis=1) < self.config.gap
         return np.column_stack([anchors, positives, negatives, hard]), semi_hard | hard
+
+
+def facing_together(similarities: np.ndarray, labels: np.ndarray, gap: int) -> list[np.ndarray]:
+    """For each place, its largest group of photos that show one scene. A place with no two such photos gives none.
+
+    As for a hard triplet, a photo is taken to face away from the anchor if `gap` photos of other places precede it.
+    """
+    groups = []
+    for label in dict.fromkeys(labels.tolist()):
+        own = labels == label
+        members, rows = np.flatnonzero(own), similarities[own]
+        ahead = (rows[:, None, ~own] > rows[:, own, None]).sum(axis=2)
+        seen = (ahead < gap) | np.eye(len(members), dtype=bool)
+        groups.append(members[seen[seen.sum(axis=1).argmax()]])
+    return [group for group in groups if len(group) > 1]
+
+
+def alike_together(similarities: np.ndarray, groups: list[np.ndarray], batch: int) -> list[np.ndarray]:
+    """The groups, ordered so that each `batch` of them is one group and those that look most like the batch so far."""
+    if not groups:
+        return []
+    photos, starts = np.concatenate(groups), np.cumsum([0, *map(len, groups[:-1])])
+    likeness = np.maximum.reduceat(np.maximum.reduceat(similarities[np.ix_(photos, photos)], starts), starts, axis=1)
+    order, left = [], list(range(len(groups)))
+    while left:
+        step = order[len(order) - len(order) % batch :]
+        order.append(left.pop(int(likeness[step][:, left].max(axis=0).argmax()) if step else 0))
+    return [groups[index] for index in order]
 
 
 def _members(labels: np.ndarray, turns: np.ndarray) -> np.ndarray:

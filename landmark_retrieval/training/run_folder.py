@@ -13,7 +13,6 @@ import torch
 
 from landmark_retrieval import distributed
 from landmark_retrieval.config import Config
-from landmark_retrieval.data.labelled import LabelledSet
 from landmark_retrieval.errors import UserError, some
 from landmark_retrieval.files import MODEL_MANIFEST, PARTIAL, RUN_MANIFEST, locked, read_manifest, write_manifest
 from landmark_retrieval.models.model import Model
@@ -23,10 +22,11 @@ from landmark_retrieval.outputs import require_our_folder
 from landmark_retrieval.training.input_files import changed_inputs, loss_files, model_files
 from landmark_retrieval.training.loader import can_be_read
 from landmark_retrieval.training.photo_ledger import PhotoLedger
+from landmark_retrieval.training.training_data import TrainingSet
 
 _KIND, _VERSION = "training run", 2
 # These decide memory, disk and time, but not the result.
-_FREE = "train.accumulate", "train.cache_gb", "train.checkpoint_seconds", "rerank.", "benchmark."
+_FREE = "train.accumulate", "train.cache", "train.checkpoint_seconds", "rerank.", "benchmark."
 _IMPLIED_IN_VERSION_1: dict[str, Any] = {
     "mining.name": None,
     **{name: {} for name in ("model.backbone_options", "model.head_options", "mining.options", "loss.options")},
@@ -55,7 +55,7 @@ class RunFolder:
         return read_description(self.path)["history"].get("train") if (self.path / MODEL_MANIFEST).exists() else None
 
     @contextmanager
-    def claimed(self, config: Config, data: LabelledSet, start: Model | None) -> Iterator[None]:
+    def claimed(self, config: Config, data: TrainingSet, start: Model | None) -> Iterator[None]:
         """Hold the folder for the run with these settings and inputs. Refuse it if it holds another run."""
 
         def claim() -> None:
@@ -72,7 +72,7 @@ class RunFolder:
                 self.checkpoint.unlink(missing_ok=True)
                 shutil.rmtree(self.cache, ignore_errors=True)
 
-    def checked_ledger(self, data: LabelledSet) -> PhotoLedger:
+    def checked_ledger(self, data: TrainingSet) -> PhotoLedger:
         """The ledger of the photos that this run has used so far. If they have changed, the run is refused.
 
         A photo that can no longer be read is no change, since a run leaves it out anyway. Nor, until the
@@ -101,7 +101,7 @@ class RunFolder:
             )
         require_our_folder(self.path, RUN_MANIFEST, _KIND)
 
-    def _adopt(self, config: Config, data: LabelledSet, start: Model | None) -> None:
+    def _adopt(self, config: Config, data: TrainingSet, start: Model | None) -> None:
         settings, marker = flat_settings(config), self.path / RUN_MANIFEST
         inputs = {
             "the list of photos and labels": data.fingerprint,
@@ -115,6 +115,8 @@ class RunFolder:
             if recorded["version"] == 1:
                 before = _IMPLIED_IN_VERSION_1 | before
                 inputs["--model"] = _fingerprint_in_version_1(start) if start else None
+            if not self.history():  # a checkpoint from before there was a blend lacks the starting weights
+                before = {"train.blend": 1.0} | before
             changes = [f"{k} was {before[k]}, not {v}" for k, v in settings.items() if before.get(k, v) != v]
             if changes := changes + changed_inputs(recorded.get("inputs", {}), inputs):
                 raise self._refusal(changes)

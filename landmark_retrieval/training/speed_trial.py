@@ -48,6 +48,7 @@ def measure_speeds(model: Model, pools: Pools, config: Config, runtime: Runtime)
     model.head.register_forward_hook(lambda head, features, rows: rows.nan_to_num(0, 0, 0))  # it is not started yet
     calibrate(model, [pools.data.path(photos[0])])
     with TemporaryDirectory() as cache:
+        config = replace(config, train=replace(config.train, cache=None))  # this cache is cleared below
         loader = TrainingLoader(model, pools.data, config, runtime, Path(cache), Signals())
         learner = OptimiserStep(model, _AnyLoss(), replace(config.train, accumulate=1), runtime, loader.side)
 

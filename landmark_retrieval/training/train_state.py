@@ -16,6 +16,6 @@ class TrainState:
     idle: int = 0  # rounds since the last update
     events: int = 0  # in the log
     validated: int | None = None  # the step of the last validation
-    peak: list[float] | None = None  # each held-out class's AP where the mAP was highest
+    peak: list[float] | None = None  # the validation scores whose mean was highest
     kept: int | None = None  # the step whose weights are the result so far
     examples: dict[str, list[list[int]]] = field(default_factory=dict)

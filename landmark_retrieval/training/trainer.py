@@ -13,10 +13,10 @@ from torch import Tensor
 
 from landmark_retrieval import distributed, progress
 from landmark_retrieval.config import Config, Runtime
-from landmark_retrieval.data.labelled import LabelledSet
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.inference.devices import place, upload
 from landmark_retrieval.models.model import Model
+from landmark_retrieval.training.blend import Blend
 from landmark_retrieval.training.checkpoint import write_checkpoint
 from landmark_retrieval.training.event_log import Event, event_log
 from landmark_retrieval.training.forecast import Forecast
@@ -29,7 +29,7 @@ from landmark_retrieval.training.rounds import RoundPlan, plan_round
 from landmark_retrieval.training.run_folder import RunFolder
 from landmark_retrieval.training.signals import Signals
 from landmark_retrieval.training.train_state import TrainState
-from landmark_retrieval.training.validation import class_scores, holds_up
+from landmark_retrieval.training.validation import holds_up, validation_scores
 
 _PATIENCE = 10  # rounds in a row without an update
 _RANGES_EVERY = 25  # steps; the int8 ranges have room for that much drift
@@ -41,7 +41,7 @@ class Trainer:
     def __init__(
         self,
         model: Model,
-        data: LabelledSet,
+        pools: Pools,
         sample: Sequence[Path],
         config: Config,
         runtime: Runtime,
@@ -49,11 +49,12 @@ class Trainer:
     ) -> None:
         self.model, self.sample, self.config, self.folder = model, sample, config, folder
         place(model, runtime)
-        self.pools, self.signals = Pools(data, config), Signals()
-        self.loader = TrainingLoader(model, data, config, runtime, folder.cache, self.signals)
-        loss = create_loss(config, len(data.classes), model.head.dim, model.device)
+        self.pools, self.signals = pools, Signals()
+        self.loader = TrainingLoader(model, pools.data, config, runtime, folder.cache, self.signals)
+        loss = create_loss(config, pools.classes, model.head.dim, model.device)
         self.optimiser_step = OptimiserStep(model, loss, config.train, runtime, self.loader.side, config.seed)
-        self.ledger = folder.checked_ledger(data)
+        self.blend = Blend(model, config.train.blend)
+        self.ledger = folder.checked_ledger(pools.data)
         self.state = TrainState()
         self._kept: dict[str, Tensor] = {}
         self._losses: list[Tensor] = []  # still on the device
@@ -78,21 +79,24 @@ class Trainer:
                 progress.say(f"Saved at step {state.step:,}.")
                 distributed.barrier()
                 raise
-        self.model.load_state_dict(self._kept, strict=False)
+        if self._kept:
+            self.model.load_state_dict(self._kept)
+        else:
+            self.blend.apply()
 
     def train_round(self) -> Event:
         """Mine a pool unless one is in progress, train on it, and return the round's event."""
         state, began, photos = self.state, time.perf_counter(), 0
         if state.plan is None:
             self.loader.refresh()
-            self.ledger.enter(pool := self.pools.draw(state.round))
-            state.plan = plan_round(self.loader, pool, self.config, state.round)
+            self.ledger.enter(self.pools.draw(state.round))
+            state.plan = plan_round(self.loader, self.pools, self.config, state.round)
             del state.plan.steps[self.config.train.steps - state.step :]
             photos += state.plan.facts["described"]
         plan, steps = state.plan, state.plan.steps[len(state.losses) :]
         with progress.bar("Training", len(steps)) as advance:
             for step, (inputs, intact) in zip(steps, self.loader.batches(steps, state.step), strict=True):
-                labels = upload([torch.from_numpy(self.loader.data.labels[step])], self.model.device)[0]
+                labels = upload([torch.from_numpy(self.pools.labels(step, state.round))], self.model.device)[0]
                 self._losses.append(self.optimiser_step.step(state.step, inputs, labels, intact))
                 state.step, photos = state.step + 1, photos + len(step)
                 advance(1)
@@ -120,17 +124,18 @@ class Trainer:
         return event | plan.facts | {"losses": losses}
 
     def _validate(self, record: Callable[[Event], None], every: int) -> None:
-        """Between rounds, once a multiple of `every` steps is passed, score the model and keep it if it holds up."""
+        """Between rounds, once a multiple of `every` steps is passed, score the blend and keep it if it holds up."""
         state = self.state
         done = state.validated is not None and state.validated // every == state.step // every
-        if state.plan or done or not len(self.pools.held_out):
+        if state.plan or done or not len(self.pools.validation):
             return
-        self.loader.refresh()
-        scores = class_scores(self.loader, self.pools)
-        if state.peak is None or holds_up(scores, state.peak):
-            self._kept = {name: tensor.to("cpu", copy=True) for name, tensor in self.model.state_dict().items()}
-            state.kept, state.peak = state.step, max(scores, state.peak or scores, key=fmean)
-        record({"step": state.step, "validation_map": 100 * fmean(scores)})
+        with self.blend.applied():
+            self.loader.refresh()
+            scores = validation_scores(self.loader, self.pools)
+            if state.peak is None or holds_up(scores, state.peak):
+                self._kept = {name: tensor.to("cpu", copy=True) for name, tensor in self.model.state_dict().items()}
+                state.kept, state.peak = state.step, max(scores, state.peak or scores, key=fmean)
+        record({"step": state.step, self.pools.measure: 100 * fmean(scores)})
         state.validated, state.events = state.step, state.events + 1
 
     def _fetch_losses(self) -> None:
@@ -156,12 +161,14 @@ class Trainer:
         model = self.model
         tensors = model.state_dict(prefix="model.") | self.optimiser_step.state_dict()
         tensors |= {f"kept.{name}": tensor for name, tensor in self._kept.items()}
+        tensors |= {f"start.{name}": tensor for name, tensor in self.blend.start.items()}
         return tensors, {**model.description(), "position": asdict(self.state)}
 
     def load_state_dict(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
         """Go on from a checkpoint, whose weights the model already has."""
         names = self.model.state_dict().keys()
         self._kept = {name: tensors[f"kept.{name}"] for name in names if f"kept.{name}" in tensors}
+        self.blend.start = {name: tensors[f"start.{name}"] for name in self.blend.start}
         self.optimiser_step.load_state_dict(tensors)
         position = values["position"]
         self.state = TrainState(**position | {"plan": position["plan"] and RoundPlan(**position["plan"])})

@@ -20,35 +20,42 @@ from landmark_retrieval.training import initialisation
 from landmark_retrieval.training.checkpoint import Checkpoint, read_checkpoint
 from landmark_retrieval.training.forecast import Forecast, announcement
 from landmark_retrieval.training.losses import compares_photos, create_loss
-from landmark_retrieval.training.pools import Pools
+from landmark_retrieval.training.place_pools import PlacePools
+from landmark_retrieval.training.pools import ClassPools, Pools
 from landmark_retrieval.training.run_folder import RunFolder, flat_settings
 from landmark_retrieval.training.seeds import seeded
 from landmark_retrieval.training.speed_trial import measure_speeds
 from landmark_retrieval.training.trainer import Trainer
+from landmark_retrieval.training.training_data import TrainingSet
 
 _ALWAYS_HASHED = 4096  # photos spread over the data, whether or not a pool draws them
 
 
+def create_pools(data: TrainingSet, config: Config) -> Pools:
+    return ClassPools(data, config) if isinstance(data, LabelledSet) else PlacePools(data, config)
+
+
 def train_model(
-    data: LabelledSet, start: Model | None, config: Config, runtime: Runtime, folder: RunFolder
+    pools: Pools, start: Model | None, config: Config, runtime: Runtime, folder: RunFolder
 ) -> tuple[Model, dict[str, list[list[int]]]]:
     """The trained model, and a few of the last triplets of each kind."""
+    data = pools.data
     sampled = initialisation.sample_photos(len(data), int, config)
     sample, checkpoint = [data.path(photo) for photo in sampled], _checkpoint(folder)
     with seeded(config.seed), true_float32() if runtime.precision == "float32" else nullcontext():
         model = _restored(checkpoint) if checkpoint else _prepared(start, config) if start else None
         is_new, model = model is None, model or initialisation.new_model(config)
         step = checkpoint.values["position"]["step"] if checkpoint else 0
-        forecast = _look_ahead(model, is_new, Pools(data, config), len(sample), step, config, runtime)
+        forecast = _look_ahead(model, is_new, pools, len(sample), step, config, runtime)
         if is_new:
             initialisation.start_model(model, sample, config, runtime)
-        trainer = Trainer(model, data, sample, config, runtime, folder)
+        trainer = Trainer(model, pools, sample, config, runtime, folder)
         if checkpoint:
             trainer.load_state_dict(*checkpoint)
             progress.say(f"Going on from step {step:,}.")
         del checkpoint
         spread = np.linspace(0, len(data) - 1, _ALWAYS_HASHED).round().astype(int)
-        trainer.ledger.enter(np.concatenate([spread, sampled, trainer.pools.validation]))
+        trainer.ledger.enter(np.concatenate([spread, sampled, pools.validation]))
         trainer.run(forecast)
     if trainer.state.step < config.train.steps:
         progress.say(f"Stopping at step {trainer.state.step:,}: the pools give no more triplets.")
@@ -62,19 +69,16 @@ def _look_ahead(
     model: Model, is_new: bool, pools: Pools, sampled: int, step: int, config: Config, runtime: Runtime
 ) -> Forecast:
     """Before any long work: refuse what cannot be trained, and say what the run holds out and will take."""
-    data, device = pools.data, find_device(runtime.device)
+    device = find_device(runtime.device)
     if model.backbone.only_size and config.train.size not in (None, *model.image.sizes):
         raise UserError(f"{model.config.backbone} takes photos of one size. Set train.size to {model.image.sizes[0]}.")
     before = min(sampled, config.init.photos) if is_new and type(model.head).start is not Head.start else 0
     whitened = min(sampled, config.whitening.photos)
     after = whitened if whitened_dim(config.whitening, whitened, model.head.dim) else 0
-    loss = create_loss(config, len(data.classes), model.head.dim, device)
-    if compares_photos(loss) and len(data) == len(data.classes):
-        raise UserError("Every class has one photo. Training needs classes with two photos or more.")
-    if len(pools.held_out):
-        progress.say(f"Holding out {len(pools.held_out):,} of {len(data.classes):,} classes for validation.")
-    elif config.validation.classes:
-        progress.say("There are too few classes to hold any out: training on all, without validation.")
+    loss = create_loss(config, pools.classes, model.head.dim, device)
+    if compares_photos(loss) or pools.classes is None:
+        pools.require_pairs()
+    progress.say(pools.summary())
     forecast = Forecast(measure_speeds(model, pools, config, runtime), config, pools, before, after)
     progress.say(announcement(forecast.expected(step), str(device)))
     return forecast
@@ -82,16 +86,14 @@ def _look_ahead(
 
 def _history(trainer: Trainer, from_model: bool) -> dict[str, Any]:
     """What the model records of this run. Its settings are those in force, whatever the recipe said."""
-    model, pools, state, data = trainer.model, trainer.pools, trainer.state, trainer.pools.data
+    model, pools, state, record = trainer.model, trainer.pools, trainer.state, trainer.pools.record()
     settings = flat_settings(replace(trainer.config, model=model.config, image=model.image))
     entries, earlier = trainer.ledger.entries, model.history.get("train")
     return {
         "settings": {name: value for name, value in settings.items() if not (from_model and name.startswith("init."))},
-        "excluded": list(data.excluded),
-        "overlap_removed": data.overlap_removed and (earlier or {}).get("overlap_removed", True),
-        "held_out": [data.classes[label] for label in pools.held_out],
-        "classes": [data.classes[label] for label in pools.training],
-        "photo_hashes": pack_hashes(entries["hash"][np.isin(data.labels[entries["photo"]], pools.training)]),
+        **record,
+        "overlap_removed": record["overlap_removed"] and (earlier or {}).get("overlap_removed", True),
+        "photo_hashes": pack_hashes(entries["hash"][np.isin(entries["photo"], pools.training_photos)]),
         "steps": state.step,
         "kept_step": state.step if state.kept is None else state.kept,
         "earlier": earlier,

@@ -16,7 +16,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from eval.inputs.training_jobs import CACHED_VGG, small_config, weights, write_classes
+from eval.inputs.training_jobs import CACHED_VGG, small_config, weights, write_classes, write_positions
 from landmark_retrieval import Runtime, UserError, cli, load, recipe, train
 from landmark_retrieval.config import Config, recipe_names
 from landmark_retrieval.data.labelled import read_labelled
@@ -27,7 +27,7 @@ from landmark_retrieval.training.event_log import read_events
 from landmark_retrieval.training.forecast import Forecast
 from landmark_retrieval.training.mining import RankMiner
 from landmark_retrieval.training.optimiser_step import OptimiserStep
-from landmark_retrieval.training.pools import Pools
+from landmark_retrieval.training.pools import ClassPools
 
 FORMATS = Path(__file__).parents[1] / "formats"
 EXACT = Runtime(device="cpu", precision="float32")
@@ -98,7 +98,7 @@ def test_validation_scores_the_kept_model_on_classes_that_no_pool_draws(finished
     expected = leave_one_out_map(model.describe(paths, "float32"), np.repeat([0, 1], 3))
     assert finished.validation[finished.kept_step] == pytest.approx(expected)
     photos = read_labelled(data)
-    drawn = {photos.classes[label] for label in photos.labels[Pools(photos, small_config()).draw(0)]}
+    drawn = {photos.classes[label] for label in photos.labels[ClassPools(photos, small_config()).draw(0)]}
     assert drawn == set(photos.classes) - set(held_out)
 
 
@@ -358,7 +358,7 @@ def test_a_run_that_learns_nothing_is_an_error(run, monkeypatch, tmp_path):
 
 def test_a_start_that_beats_training_is_kept_and_said_to_be(run, finished, monkeypatch):
     scores = iter([0.9, 0.5, 0.4])
-    monkeypatch.setattr(trainer, "class_scores", lambda loader, pools: [next(scores)] * 2)
+    monkeypatch.setattr(trainer, "validation_scores", lambda loader, pools: [next(scores)] * 2)
     trained = run(model=finished.model)
     assert torch.equal(weights(trained.model), weights(finished.model))
     assert "STARTING weights" in trained.__rich__().plain and "starting weights" in trained.report.read_text()
@@ -373,6 +373,51 @@ def test_only_unfrozen_stages_change_and_exclusions_are_recorded(run, finished, 
     assert same == [True, True] + [False] * (len(same) - 2)
     assert after.history["train"]["excluded"] == ["03 <b>&"]
     assert not after.history["train"]["overlap_removed"]  # the first run left nothing out
+
+
+@pytest.mark.parametrize("held_out", [0, 2])
+def test_the_blend_lies_its_share_of_the_way_to_the_trained_weights(run, interrupted, finished, held_out, monkeypatch):
+    monkeypatch.setattr(trainer, "holds_up", lambda scores, peak: True)
+    changes = {"validation.classes": held_out}
+    whole = run(changes, out="whole", model=finished.model)
+    interrupted(changes | {"train.blend": 0.25}, model=finished.model)
+    blended = run(changes | {"train.blend": 0.25}, model=finished.model)
+    assert blended.losses == whole.losses
+    expected = 0.75 * weights(finished.model) + 0.25 * weights(whole.model)
+    torch.testing.assert_close(weights(blended.model), expected, atol=1e-6, rtol=1e-6)
+
+
+@pytest.fixture(scope="module")
+def positions(tmp_path_factory):
+    return write_positions(tmp_path_factory.mktemp("positions"), places=40)
+
+
+@pytest.mark.parametrize("loss", ["triplet", "multi-similarity"])
+def test_positions_train_resume_exactly_and_validate_by_recall(run, interrupted, positions, loss):
+    changes = {"loss.name": loss, "mining.classes": 10, "image.sizes": [64], "model.pools": [1]}
+    interrupted(changes, data=positions)
+    resumed, alone = run(changes, data=positions), run(changes, out="alone", data=positions)
+    assert resumed.losses == alone.losses and None not in alone.losses
+    assert load(resumed.model).fingerprint() == load(alone.model).fingerprint()
+    assert "Validation Recall@1" in alone.__rich__().plain
+    history = load(alone.model).history
+    assert history["train"]["positions"]["held_out"] == 24
+    assert sum(trained_on(history, sorted(positions.parent.glob("*/*.jpg")))) == history["train"]["positions"]["photos"]
+
+
+@pytest.mark.parametrize("loss", ["arcface", "ProxyAnchorLoss", "CrossBatchMemory"])
+def test_a_loss_that_remembers_classes_is_refused_for_positions(run, positions, loss):
+    with pytest.raises(UserError, match="positions have no classes"):
+        run({"loss.name": loss}, data=positions)
+
+
+def test_runs_share_a_cache_only_if_their_frozen_stages_agree(run, tmp_path):
+    changes = {"train.frozen": 2, "train.augment": False, "train.steps": 1, "train.cache": tmp_path / "cache"}
+    first, filled = run(changes), contents(tmp_path / "cache")
+    assert run(changes | {"mining.gap": 30}, out="second").validation[0] == first.validation[0]
+    assert len(filled) == 30 and contents(tmp_path / "cache") == filled
+    run(changes | {"seed": 1}, out="other random weights")
+    assert len(contents(tmp_path / "cache")) == 60
 
 
 def test_another_architecture_than_the_models_is_refused(run, finished):

@@ -54,10 +54,10 @@ def test_the_cache_keeps_to_its_limit_across_runs_without_changing_results(loade
     assert torch.equal(*results)
 
 
-def test_a_cut_entry_and_an_edited_photo_are_computed_again(loader_of, tmp_path):
+def test_a_cut_entry_and_an_edited_photo_are_computed_again(loader_of):
     loader = loader_of()
     before = describe_pool(loader, PHOTOS, "")[1]
-    [entry] = (tmp_path / "cache").rglob("0-*")
+    entry = loader.cache._file(0)
     entry.write_bytes(entry.read_bytes()[:1000])
     shutil.copyfile(loader.data.path(7), loader.data.path(1))
     torch.testing.assert_close(describe_pool(loader, PHOTOS, "")[1][:2], before[[0, 7]])

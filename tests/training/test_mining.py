@@ -7,7 +7,7 @@ from pytorch_metric_learning.losses import TripletMarginLoss
 
 from eval.speed.miner import described_pool, loop_triplets, mined_triplets
 from landmark_retrieval.config import MiningConfig
-from landmark_retrieval.training.mining import RankMiner
+from landmark_retrieval.training.mining import RankMiner, alike_together, facing_together
 
 
 def on_a_circle(*degrees):
@@ -48,3 +48,15 @@ def test_feeds_the_librarys_own_loss_and_finds_both_kinds():
     miner, labels = RankMiner(MiningConfig()), torch.from_numpy(labels)
     assert TripletMarginLoss()(descriptors, labels, miner(descriptors, labels)) > 0
     assert 0 < miner.hard.sum() < miner.num_triplets <= 32
+
+
+def test_a_photo_that_faces_away_is_left_out_of_its_place():
+    descriptors, labels = on_a_circle(170.0, 0, 5, 40, 50, 90, 270), np.array([0, 0, 0, 1, 1, 2, 2])
+    groups = facing_together((descriptors @ descriptors.T).numpy(), labels, gap=2)
+    assert [group.tolist() for group in groups] == [[1, 2], [3, 4]]
+
+
+def test_places_that_look_alike_share_a_batch():
+    descriptors = on_a_circle(0.0, 1, 90, 91, 10, 11, 180, 181, 100, 101)
+    groups = alike_together((descriptors @ descriptors.T).numpy(), np.split(np.arange(10), 5), batch=2)
+    assert [group[0] for group in groups] == [0, 4, 2, 8, 6]

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from eval.inputs.gldv2_root import write_gldv2_root
-from eval.inputs.training_jobs import launch, run_job, small_config, weights, write_classes
+from eval.inputs.training_jobs import launch, run_job, small_config, weights, write_classes, write_positions
 from eval.reliability import training_kills, training_processes
 from eval.speed import training_scale
 from landmark_retrieval.training.checkpoint import read_checkpoint
@@ -22,6 +22,13 @@ def data(tmp_path_factory):
 
 def test_two_processes_with_one_triplet_between_them_give_the_weights_of_one(data, tmp_path):
     result = training_processes.compare(data, tmp_path, 2, {"train.batch": 1, "train.accumulate": 2})
+    assert result["loss_difference"] < 1e-4
+    assert result["weight_difference"] < 0.01
+
+
+def test_two_processes_on_positions_give_the_weights_of_one(tmp_path):
+    changes = {"loss.name": "multi-similarity", "train.blend": 0.5, "train.steps": 3}
+    result = training_processes.compare(write_positions(tmp_path / "data"), tmp_path, 2, changes)
     assert result["loss_difference"] < 1e-4
     assert result["weight_difference"] < 0.01
 
@@ -58,7 +65,7 @@ def test_parameters_without_a_gradient_do_not_end_a_job(data, tmp_path, part):
 def test_a_killed_run_ends_with_the_same_bits(data, tmp_path):
     config = small_config({"train.steps": 18, "train.checkpoint_seconds": 0})
     result = training_kills.killed_run(data, tmp_path, config, kills=2)
-    assert result["kills"] and result["same_weights"] and result["same_log"]
+    assert result["kills"] == 2 and result["same_weights"] and result["same_log"]
 
 
 def test_sigterm_saves_first(data, tmp_path):
