@@ -23,3 +23,6 @@ class Geography:
     def of(self, names: Iterable[str]) -> np.ndarray:
         """The points of some photos."""
         return self.points[[self.rows[name] for name in names]]
+
+    def distances(self, photo: str, others: Iterable[str]) -> np.ndarray:
+        return np.linalg.norm(self.of(others) - self.of([photo]), axis=1)

@@ -1,7 +1,7 @@
 """The retrieval task of Google Landmarks v2 (Weyand et al., 2020)."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +18,7 @@ _SOLUTION = "retrieval_solution_v2.1.csv"
 def _read(protocol: Protocol, folder: Path, seen: Collection[str]) -> Benchmark:
     if (solution := next(find(folder, _SOLUTION), None)) is None:
         raise UserError(f"{folder} has no {_SOLUTION}. `download gldv2 --split retrieval` fetches it.")
-    queries, tests = _read_solution(solution)
+    queries, tests = _read_queries(solution)
     labelled = set().union(*(query.labelled() for query in queries))
     if (index := next(find(folder, protocol.list_file), None)) is None:
         database = sorted(labelled | set(filter(_ID.fullmatch, seen)) - tests)
@@ -29,20 +29,29 @@ def _read(protocol: Protocol, folder: Path, seen: Collection[str]) -> Benchmark:
     return Benchmark(protocol, list(ids), queries, order=index.name)
 
 
-def _read_solution(path: Path) -> tuple[list[Query], set[str]]:
-    """The queries that are scored, and the ids of all the test photos."""
-    queries, tests = [], set()
-    for line, (name, images, usage) in read_table(path, ["id", "images", "usage"], may_be_blank=["images"]):
+def read_solution(path: Path, column: str) -> Iterator[tuple[str, str, list[str], str]]:
+    """For each test photo of either task: its file and line, its id, the words in `column`, and its setting."""
+    tests = set()
+    for line, (name, right, usage) in read_table(path, ["id", column, "usage"], may_be_blank=[column]):
         where, setting = f"{path}, line {line}", usage.lower()
         if setting not in ("public", "private", "ignored"):
             raise UserError(f"{where}: the usage must be Public, Private or Ignored, not {usage!r}.")
         if name in tests:
             raise UserError(f"{where}: the id {name!r} comes twice. Keep one.")
         tests.add(name)
-        if setting != "ignored" and images not in ("", "None"):
-            positives = frozenset(_checked_id(photo, where) for photo in images.split())
+        name = name if setting == "ignored" else _checked_id(name, where)
+        yield where, name, [] if right == "None" else right.split(), setting
+
+
+def _read_queries(path: Path) -> tuple[list[Query], set[str]]:
+    """The queries that are scored, and the ids of all the test photos."""
+    queries, tests = [], set()
+    for where, name, images, setting in read_solution(path, "images"):
+        tests.add(name)
+        if setting != "ignored" and images:
+            positives = frozenset(_checked_id(photo, where) for photo in images)
             # Queries of one landmark have the same positives, so one of those stands for it.
-            queries.append(Query(_checked_id(name, where), name, min(positives), {setting: Truth(positives)}))
+            queries.append(Query(name, name, min(positives), {setting: Truth(positives)}))
     if not queries:
         raise UserError(f"{path} has no Public or Private query. Download it again.")
     return queries, tests

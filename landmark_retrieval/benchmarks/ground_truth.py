@@ -44,6 +44,7 @@ class Protocol:
         folders: If it has these sub-folders, only they hold its photos.
         famous: Whether its photos' names are unique anywhere, and its landmarks are in the usual training sets.
         read_turns: Reads the file of `--turns`, where some photos are published sideways.
+        read_answers: Only for recognition: reads what it takes to score predictions, which need no database.
     """
 
     name: str
@@ -64,6 +65,7 @@ class Protocol:
     folders: tuple[str, ...] = ()
     famous: bool = False
     read_turns: "Callable[[Path, Benchmark], dict[str, int]] | None" = None
+    read_answers: "Callable[[Protocol, Path], Benchmark] | None" = None
 
     @property
     def as_stored(self) -> bool:
@@ -94,6 +96,7 @@ class Query:
         truth: By setting. A query takes no part in a setting that it lacks.
         box: x1, y1, x2, y2, in pixels of the photo as the protocol shows it.
         left_out: Whether its photo is taken out of its own ranking, and so is not one of its positives.
+        shows: For recognition, the labels that are right. Most queries may have none.
     """
 
     name: str
@@ -102,6 +105,7 @@ class Query:
     truth: Mapping[str, Truth]
     box: tuple[float, float, float, float] | None = None
     left_out: bool = False
+    shows: frozenset[str] = frozenset()
 
     def count(self, setting: str) -> int:
         """How many positives there are to find."""
@@ -143,7 +147,8 @@ class Benchmark:
         before: Its `size` before any photos or queries were left out.
         root: For a user's own photos, the folder that their names are relative to.
         files: The path of each photo that is on disk.
-        unplaced: Photos that were left out of the database, since they have no position.
+        passed_over: Photos that another tool's file may name, but that take no part, as for lack of a position.
+        labels: Each database photo's label, where queries are apart from it.
         notes: What a reader of the result should know.
     """
 
@@ -159,7 +164,8 @@ class Benchmark:
     before: tuple[int, int] | None = None
     root: Path | None = None
     files: Mapping[str, str] = field(default_factory=dict)
-    unplaced: frozenset[str] = frozenset()
+    passed_over: frozenset[str] = frozenset()
+    labels: Mapping[str, str] = field(default_factory=dict)
     geography: Geography | None = None
     notes: tuple[str, ...] = ()
 
@@ -204,7 +210,7 @@ class Benchmark:
         """A hash of the queries and their labels."""
         hashed: Callable[[frozenset[str]], str] = cache(digest)
         return digest(
-            ascii((query.name, query.photo, query.box, key, *map(hashed, truth)))
+            ascii((query.name, query.photo, query.box, key, *map(hashed, truth), *sorted(query.shows)))
             for query in self.queries
             for key, truth in query.truth.items()
         )

@@ -17,11 +17,11 @@ from landmark_retrieval.errors import UserError, some
 
 def _read(protocol: Protocol, data: Path, seen: Collection[str]) -> Benchmark:
     if parts := find_parts(data):
-        return ignoring_copies(noting_copied_queries(without_idle_queries(_apart(protocol, *parts), data)))
+        return ignoring_copies(noting_copied_queries(without_idle_queries(read_apart(protocol, *parts), data)))
     return ignoring_copies(_each_against_the_rest(protocol, data))
 
 
-def part_labels(part: Path) -> dict[str, str]:
+def _part_labels(part: Path) -> dict[str, str]:
     """The label, or nothing, of each photo in the database or the queries, by its path below the benchmark's folder."""
     if not (labels := photo_labels(part)[1]):
         raise UserError(f"There are no photos in {part}.")
@@ -42,15 +42,16 @@ def without_idle_queries(benchmark: Benchmark, data: Path) -> Benchmark:
     return kept.noting(f"Queries with no positive were left out: {some(idle, 3)}.")
 
 
-def _apart(protocol: Protocol, database: Path, queries: Path) -> Benchmark:
+def read_apart(protocol: Protocol, database: Path, queries: Path) -> Benchmark:
     """Each query against the database alone. A database photo without a label is right for none."""
-    searched, asked, members = part_labels(database), part_labels(queries), defaultdict(list)
+    searched, asked, members = _part_labels(database), _part_labels(queries), defaultdict(list)
     for name, label in searched.items():
         members[label].append(name)
     truths = {label: {"all": Truth(frozenset(members[label] if label else ()))} for label in set(asked.values())}
     listed = [Query(name, name, label, truths[label], left_out=name in searched) for name, label in asked.items()]
     root, order = database.parent.absolute(), f"the rows of {database.name}" if database.is_file() else "sorted names"
-    return Benchmark(protocol, list(searched), listed, order, root=root, files=files_on_disk(root, searched | asked))
+    files = files_on_disk(root, searched | asked)
+    return Benchmark(protocol, list(searched), listed, order, root=root, files=files, labels=searched)
 
 
 def _each_against_the_rest(protocol: Protocol, data: Path) -> Benchmark:

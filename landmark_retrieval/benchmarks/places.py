@@ -71,7 +71,7 @@ def _read(radius: float | None, frames: bool, protocol: Protocol, folder: Path, 
         tool_order=Order("all the photos, with or without a position", listed[0].names, listed[1].names),
         root=root,
         files=files_on_disk(root, rows),
-        unplaced=frozenset(unplaced),
+        passed_over=frozenset(unplaced),
         geography=Geography(rows, np.concatenate([points, centres]), radius, unit),
     )
     for what, names in ("database photos", unplaced), ("queries", unplaced_queries):

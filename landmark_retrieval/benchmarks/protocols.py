@@ -14,6 +14,7 @@ from landmark_retrieval.benchmarks import (
     locating,
     oxford_paris,
     places,
+    recognition_sets,
 )
 from landmark_retrieval.benchmarks.ground_truth import Benchmark, Protocol
 from landmark_retrieval.config import BenchmarkConfig
@@ -29,6 +30,8 @@ PROTOCOLS = {
         gldv2_retrieval.PROTOCOL,
         labelled_folder.PROTOCOL,
         places.protocol(),
+        recognition_sets.OWN,
+        recognition_sets.GLDV2,
     )
 }
 

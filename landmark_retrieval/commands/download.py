@@ -53,7 +53,7 @@ def download(
     Args:
         name: What to fetch.
         directory: The folder to unpack into. Archives and Kaggle zips put there are used. Nothing is overwritten.
-        split: For gldv2: the training set, or the index and test photos of its retrieval benchmark.
+        split: For gldv2: the training set, the index and test photos for retrieval, or the test photos for recognition.
         shards: For gldv2: which archives to fetch, such as 0-9,42. All by default.
         clean: For gldv2's training set: keep only the photos on the clean list, 1.6 of 4.1 million.
         workers: How many files to fetch at a time.

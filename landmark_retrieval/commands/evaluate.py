@@ -1,4 +1,4 @@
-"""`evaluate`: a benchmark's mAP or recall, with error bars."""
+"""`evaluate`: a benchmark's mAP, recall or GAP, with error bars."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -26,7 +26,10 @@ class Evaluation:
 
     @property
     def map(self) -> float:
-        """The first benchmark's mAP, from 0 to 100: Medium for Revisited, Private for GLDv2. Recall@1 for places."""
+        """The first benchmark's main figure, from 0 to 100: its mAP, or Recall@1 for places, or GAP for recognition.
+
+        It is Medium for Revisited, and Private for GLDv2.
+        """
         return self.results[0].map
 
     @property
@@ -48,6 +51,7 @@ def evaluate(
     *,
     model: ModelSource | None = None,
     rankings: PathLike | None = None,
+    predictions: PathLike | None = None,
     descriptors: StoreSource | None = None,
     query_descriptors: StoreSource | None = None,
     photos: PathLike | None = None,
@@ -74,14 +78,15 @@ def evaluate(
     """Score a model, descriptors or rankings on a benchmark, or on your own labelled photos.
 
     Args:
-        name: One or more of oxford5k, paris6k, holidays, roxford5k, rparis6k and gldv2; folder; places; or an
-            import path such as benchmarks.py:my_benchmark.
+        name: One or more of oxford5k, paris6k, holidays, roxford5k, rparis6k and gldv2; folder; places; recognition and
+            gldv2-recognition; or an import path such as benchmarks.py:my_benchmark.
         dir: Where the archives were unpacked. For folder: a folder per class, or a CSV file of path and label.
-            For places, and for a folder with queries apart: database.csv and queries.csv, or folders of those names.
+            For places, recognition, or classes with queries apart: database.csv and queries.csv, or two such folders.
         model: The model to score: a folder, a store, a published model's name, hf-hub:owner/name, or your own network
             as my_nets.py:name.
         rankings: Rankings to score: a folder of <query>.txt lists, hloc's pairs, a Holidays result file or a GLDv2
             submission.
+        predictions: For recognition: a submission in Kaggle's format, as `recognise` writes it.
         descriptors: Descriptors to score: a store, .npy, .npz, MATLAB's .mat or hloc's .h5.
         query_descriptors: The queries' descriptors, if they are in a file of their own.
         photos: The photos' folder, if they are not below DIR.
@@ -115,9 +120,11 @@ def evaluate(
     settings = Config() if config is None else recipe(config)
     names = [name] if isinstance(name, str) else name
     protocols = choose_protocols(names, benchmark_options, settings.benchmark, radius=radius, frames=frames)
+    is_recognition = all(protocol.read_answers for protocol in protocols)
     options = EvaluationOptions(
         model=model,
         rankings=_path(rankings),
+        predictions=_path(predictions),
         descriptors=_path(descriptors),
         query_descriptors=_path(query_descriptors),
         photos=_path(photos),
@@ -130,8 +137,8 @@ def evaluate(
         resize=resize,
         whitening=whitening,
         upright=upright,
-        # Ranked lists have no descriptors to re-rank by, so a recipe's re-ranker is not for them.
-        rerank=choose_rerank(rerank, rerank_options, None if rankings else settings),
+        # A recipe's re-ranker is not for ranked lists, which have no descriptors to re-rank by, nor for recognition.
+        rerank=choose_rerank(rerank, rerank_options, None if rankings or is_recognition else settings),
         runtime=runtime,
     )
     out, csv, report = map(_path, (out, csv, report))

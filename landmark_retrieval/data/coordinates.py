@@ -17,7 +17,7 @@ Unit = Literal["m", "frames"]
 _EQUATOR, _ECCENTRICITY_SQUARED = 6_378_137.0, 6.69437999014e-3  # WGS 84
 _ZONE = re.compile(r"(?:UTM)?(?:ZONE)?0?([1-9]|[1-5][0-9]|60)(?:\.0)?(NORTH|SOUTH|[C-HJ-NP-X]|)")
 _BAND_S = 3_540_000, 4_440_000  # the northings of 32° and 40° north
-_BETWEEN_ROUTES = 1e12  # frames
+BETWEEN_ROUTES = 1e12  # frames
 
 
 @dataclass(frozen=True)
@@ -71,13 +71,13 @@ def in_one_frame(parts: Sequence[Coordinates]) -> list[np.ndarray]:
         _require_plausible(part)
     kinds, zones = {part.kind for part in parts}, np.unique(np.concatenate([part.zones for part in parts]))
     if kinds == {"frames"}:
-        return [np.c_[part.values[:, 0], _BETWEEN_ROUTES * zones.searchsorted(part.zones)] for part in parts]
+        return [np.c_[part.values[:, 0], BETWEEN_ROUTES * zones.searchsorted(part.zones)] for part in parts]
     if "frames" in kinds:
         given = " and ".join(f"{part.source} has {part.kind}" for part in parts)
         raise UserError(f"Frames cannot be compared with positions: {given}. Give both in the same way.")
     if kinds == {"metres"} and _are_one_plane(parts, zones):
         return [part.values for part in parts]
-    return [_from_earths_centre(part.values if part.kind == "degrees" else _utm_to_degrees(part)) for part in parts]
+    return [_from_degrees(part.values if part.kind == "degrees" else _utm_to_degrees(part)) for part in parts]
 
 
 def _require_plausible(part: Coordinates) -> None:
@@ -143,8 +143,14 @@ def _utm_to_degrees(part: Coordinates) -> np.ndarray:
     return degrees
 
 
-def _from_earths_centre(degrees: np.ndarray) -> np.ndarray:
+def _from_degrees(degrees: np.ndarray) -> np.ndarray:
     latitude, longitude = np.radians(degrees).T
     normal = _EQUATOR / np.sqrt(1 - _ECCENTRICITY_SQUARED * np.sin(latitude) ** 2)
     from_axis, along_axis = normal * np.cos(latitude), normal * (1 - _ECCENTRICITY_SQUARED) * np.sin(latitude)
     return np.c_[from_axis * np.cos(longitude), from_axis * np.sin(longitude), along_axis]
+
+
+def to_degrees(points: np.ndarray) -> np.ndarray:
+    """The `(N, 2)` latitudes and longitudes of `(N, 3)` points from the Earth's centre."""
+    x, y, z = points.T
+    return np.degrees(np.c_[np.arctan2(z, (1 - _ECCENTRICITY_SQUARED) * np.hypot(x, y)), np.arctan2(y, x)])

@@ -1,4 +1,4 @@
-"""Where Google Landmarks v2 is published: its training set and its retrieval benchmark."""
+"""Where Google Landmarks v2 is published: its training set and its two benchmarks."""
 
 import re
 from typing import Literal
@@ -6,15 +6,16 @@ from typing import Literal
 from landmark_retrieval.data.downloads.data_set import DataSet, Source
 from landmark_retrieval.errors import UserError
 
-Split = Literal["train", "retrieval"]
+Split = Literal["train", "retrieval", "recognition"]
 
 _GLDV2 = ("https://s3.amazonaws.com/google-landmark",)
 CLEAN_LIST = "metadata/train_clean.csv"
 _LISTS = {
     "train": [CLEAN_LIST, "metadata/train_label_to_category.csv"],
     "retrieval": ["metadata/index.csv", "metadata/test.csv", "ground_truth/retrieval_solution_v2.1.csv"],
+    "recognition": ["metadata/test.csv", "ground_truth/recognition_solution_v2.1.csv"],
 }
-_SHARDS = {"train": {"train": 500}, "retrieval": {"index": 100, "test": 20}}
+_SHARDS = {"train": {"train": 500}, "retrieval": {"index": 100, "test": 20}, "recognition": {"test": 20}}
 
 
 def lists(split: Split, clean: bool) -> DataSet:

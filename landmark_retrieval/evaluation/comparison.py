@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from landmark_retrieval.errors import UserError
-from landmark_retrieval.evaluation import statistics
-from landmark_retrieval.evaluation.results import QueryScore, Result
+from landmark_retrieval.evaluation import gap, statistics
+from landmark_retrieval.evaluation.results import Result
 
 _LEVEL = 0.05
 
@@ -60,18 +60,19 @@ def _require_same(first: Result, second: Result) -> None:
         )
 
 
-def _value(score: QueryScore, depth: int | None) -> float:
-    """A query's recall at `depth`, or else its AP."""
-    return score.ap if depth is None else 100.0 * (score.rank is not None and score.rank <= depth)
-
-
 def _difference(first: Result, second: Result, setting: str, depth: int | None) -> Difference:
     scores = [score for score in first.per_query if score.setting == setting]
-    others = {score.query: score for score in second.per_query if score.setting == setting}
-    before = [_value(score, depth) for score in scores]
-    after = [_value(others[score.query], depth) for score in scores]
-    gains, landmarks = [b - a for a, b in zip(before, after, strict=True)], [score.landmark for score in scores]
-    interval, p_value = statistics.interval(gains, landmarks), statistics.p_value(gains, landmarks)
+    by_query = {score.query: score for score in second.per_query if score.setting == setting}
+    others = [by_query[score.query] for score in scores]
+    pairs = [pair for pair in zip(scores, others, strict=True) if pair[0].positives or first.metric != "GAP"]
+    before, after = np.array([[score.recall_at(depth) if depth else score.ap for score in pair] for pair in pairs]).T
+    gains, landmarks = (after - before).tolist(), [score.landmark for score, _ in pairs]
+    if first.metric == "GAP":
+        # Two systems' confidences have different scales, so their guesses cannot be swapped.
+        drawn, count = gap.resampled(others) - gap.resampled(scores), len(set(landmarks))
+        interval, p_value = statistics.percentiles(drawn, count), statistics.drawn_p_value(drawn, count)
+    else:
+        interval, p_value = statistics.interval(gains, landmarks), statistics.p_value(gains, landmarks)
     return Difference(
         benchmark=first.benchmark,
         label=first.label,

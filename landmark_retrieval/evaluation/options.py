@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from landmark_retrieval.benchmarks.ground_truth import Benchmark
+from landmark_retrieval.benchmarks.ground_truth import Benchmark, Protocol
 from landmark_retrieval.config import RerankConfig, Runtime
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.models.model_sources import ModelSource
@@ -29,6 +29,7 @@ class EvaluationOptions:
 
     model: ModelSource | None = None
     rankings: Path | None = None
+    predictions: Path | None = None
     descriptors: Path | None = None
     query_descriptors: Path | None = None
     photos: Path | None = None
@@ -45,12 +46,27 @@ class EvaluationOptions:
     runtime: Runtime = Runtime()
 
     def __post_init__(self) -> None:
-        sources = [name for name in ("model", "rankings", "descriptors") if getattr(self, name) is not None]
+        sources = [
+            name for name in ("model", "rankings", "predictions", "descriptors") if getattr(self, name) is not None
+        ]
         if len(sources) != 1:
-            raise UserError("Say what to score with exactly one of --model, --rankings and --descriptors.")
+            raise UserError(
+                "Say what to score with exactly one of --model, --rankings, --predictions and --descriptors."
+            )
         for option, applies_to in _APPLIES_TO.items():
             if getattr(self, option) is not None and sources[0] not in applies_to:
                 raise UserError(f"--{option} has no effect with --{sources[0]}. Leave it out.")
+
+    def require_fit(self, protocol: Protocol) -> None:
+        """Refuse what is for retrieval if the benchmark is one of recognition, and the other way round."""
+        if self.predictions and not protocol.read_answers:
+            raise UserError(f"--predictions is for recognition. {protocol.name} takes ranked lists, as --rankings.")
+        for option in ("rankings", "rerank", "distractors") if protocol.read_answers else ():
+            if getattr(self, option):
+                raise UserError(
+                    f"--{option} is not for {protocol.name}. Leave it out, or write a submission with `recognise` "
+                    "and score that with --predictions."
+                )
 
     def crops(self, benchmark: Benchmark) -> bool:
         """Whether its queries are cropped to their boxes."""

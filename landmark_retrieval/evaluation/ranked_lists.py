@@ -25,7 +25,8 @@ _Row = tuple[str, list[str], Iterable[int]]
 def run(protocol: Protocol, folder: Path, path: Path, options: EvaluationOptions) -> Run:
     lists = read_lists(path, protocol.key)
     benchmark = open_benchmark(protocol, folder, options.photos, set().union(*lists.values()))
-    lists = {query: _without(places, benchmark.unplaced) for query, places in _by_query(benchmark, lists, path).items()}
+    lists = _by_query(benchmark, lists, path)
+    lists = {query: _without(places, benchmark.passed_over) for query, places in lists.items()}
     benchmark = _fitted(benchmark, lists, path, options.subset)
     ranked = set().union(*(lists[query.name] for query in benchmark.queries))
     rankings = (_ranking(query, lists[query.name]) for query in benchmark.queries)

@@ -59,12 +59,7 @@ def search(
     Each ranking has its best `depth` photos, which are also what `reorder` is given. The cosines are computed
     on `device` if there are enough of them to pay for it.
     """
-    for part in parts:
-        if part.rows.shape[1] != queries.rows.shape[1]:
-            raise UserError(
-                f"{part.origin} has descriptors of {part.rows.shape[1]:,} values, and {queries.origin} of "
-                f"{queries.rows.shape[1]:,}. They must come from one model."
-            )
+    require_one_model(queries, parts)
     position = {name: index for index, name in enumerate(benchmark.database)}
     starts = np.cumsum([0, *(len(part.names) for part in parts)])
     for query, (vector, row) in zip(benchmark.queries, _cosines(queries, parts, device), strict=False):
@@ -80,6 +75,15 @@ def search(
             top = [top[index] for index in reorder(query, vector, shortlist, top)]
         places = dict(zip(labelled, found.tolist(), strict=True))
         yield Ranking(places | {name: place for place, name in enumerate(top)}, top)
+
+
+def require_one_model(queries: NamedDescriptors, parts: Sequence[NamedDescriptors]) -> None:
+    for part in parts:
+        if part.rows.shape[1] != queries.rows.shape[1]:
+            raise UserError(
+                f"{part.origin} has descriptors of {part.rows.shape[1]:,} values, and {queries.origin} of "
+                f"{queries.rows.shape[1]:,}. They must come from one model."
+            )
 
 
 def _cosines(

@@ -19,7 +19,10 @@ _COLUMNS = ["benchmark", "query", "landmark", "setting", "positives", "ap"]
 
 @dataclass(frozen=True)
 class QueryScore:
-    """One query's AP in one setting, or for places its Recall@1, and the `rank` from 1 of its first right result."""
+    """One query's AP in one setting, and the `rank` from 1 of its first right result.
+
+    For places, `ap` is its Recall@1. For recognition, `rank` is its guess's among all, and `ap` the precision there.
+    """
 
     query: str
     landmark: str
@@ -27,6 +30,9 @@ class QueryScore:
     positives: int
     ap: float
     rank: int | None = None
+
+    def recall_at(self, depth: int) -> float:
+        return 100.0 * (self.rank is not None and self.rank <= depth)
 
 
 @dataclass(frozen=True)
@@ -68,12 +74,10 @@ class Result:
     @property
     def counts(self) -> str:
         """How much of the benchmark was scored, in words."""
-        text = f"{self.queries:,} queries, {self.photos:,} photos"
+        text = f"{self.queries:,} queries" + (f", {self.photos:,} photos" if self.photos else "")
         if self.subset:
-            text = (
-                f"a subset of {self.benchmark}, {self.queries:,} of {self.all_queries:,} queries and "
-                f"{self.photos:,} of {self.all_photos:,} photos"
-            )
+            text = f"a subset of {self.benchmark}, {self.queries:,} of {self.all_queries:,} queries"
+            text += f" and {self.photos:,} of {self.all_photos:,} photos" if self.photos else ""
         text += f", {self.distractors:,} distractors" if self.distractors else ""
         return text + (f"; {self.ranked:,} distinct photos ranked" if self.ranked is not None else "")
 
@@ -83,12 +87,25 @@ def span(interval: Sequence[float] | None) -> str:
     return "none" if interval is None else "{:.1f} to {:.1f}".format(*interval)
 
 
-def table(result: Result) -> list[list[str]]:
-    """A header, and a row for each setting. A lone setting has no name to show."""
+def rounded(figure: float, interval: Sequence[float] | None) -> str:
+    """A figure with only the digits that mean something: 79.83 within ±9 is 80."""
+    margin = (interval[1] - interval[0]) / 2 if interval else 0
+    return f"{figure:.{0 if margin >= 2 or not margin else 1 if margin >= 0.2 else 2}f}"
+
+
+def table(result: Result, exact: bool = True) -> list[list[str]]:
+    """A header, and a row for each setting. A lone setting has no name to show.
+
+    `exact` figures are for checking against another scorer. Otherwise they are `rounded`.
+    """
     rows = [["setting", result.metric, "95% interval", *result.settings[result.headline].metrics, "queries"]]
     for setting, score in result.settings.items():
-        others = (f"{value:.2f}" for value in score.metrics.values())
-        rows.append([setting, f"{score.map:.4f}", span(score.interval), *others, f"{score.queries:,}"])
+        if exact:
+            cells = [f"{score.map:.4f}", span(score.interval), *(f"{value:.2f}" for value in score.metrics.values())]
+        else:
+            cells = [rounded(value, score.interval) for value in (score.map, *score.metrics.values())]
+            cells.insert(1, " to ".join(rounded(end, score.interval) for end in score.interval or ()) or "none")
+        rows.append([setting, *cells, f"{score.queries:,}"])
     return [row[1:] for row in rows] if result.headline == "all" else rows
 
 

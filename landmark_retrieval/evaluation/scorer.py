@@ -11,7 +11,7 @@ from landmark_retrieval.benchmarks import metrics
 from landmark_retrieval.benchmarks.completeness import has_all_photos
 from landmark_retrieval.benchmarks.ground_truth import Benchmark, Ranking, Truth, digest
 from landmark_retrieval.errors import UserError, some
-from landmark_retrieval.evaluation import statistics
+from landmark_retrieval.evaluation import gap, statistics
 from landmark_retrieval.evaluation.results import QueryScore, Result, Score
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ class Run:
         distractors: Their names, or their numbers if they have none.
         ranked: How many distinct photos another tool's lists name.
         turns: Quarter turns clockwise, by photo.
+        guesses: For recognition, in place of rankings: by query, for those that have one.
     """
 
     benchmark: Benchmark
@@ -40,6 +41,7 @@ class Run:
     distractors: Sequence[str | int] = ()
     ranked: int | None = None
     turns: Mapping[str, int] = field(default_factory=dict)
+    guesses: Mapping[str, gap.Guess] | None = None
 
     def photo(self, name: str, box: "Box | None" = None) -> "Photo":
         """A photo in a ranking, as the protocol shows it. A distractor's name is its path."""
@@ -66,6 +68,26 @@ def positive_ranks(places: Mapping[str, int], truth: Truth) -> np.ndarray:
 
 
 def score(run: Run) -> Scored:
+    return _score_rankings(run) if run.guesses is None else _score_guesses(run, run.guesses)
+
+
+def _score_guesses(run: Run, guesses: Mapping[str, gap.Guess]) -> Scored:
+    benchmark, per_query, settings, curves = run.benchmark, [], {}, {}
+    for setting in benchmark.protocol.settings:
+        scores = gap.query_scores([query for query in benchmark.queries if setting in query.truth], setting, guesses)
+        if showing := sum(score.positives > 0 for score in scores):
+            per_query += scores
+            settings[setting] = gap.summary(scores)
+            ranks = np.sort([score.rank - 1 for score in scores if score.rank and score.ap])
+            curves[setting] = metrics.interpolated_precision(ranks, showing, RECALLS)
+    if benchmark.protocol.headline not in settings:
+        raise UserError(f"No query of {benchmark.name} shows a landmark of the database. Check the labels of both.")
+    result = _result(run, settings, per_query)
+    del result.fingerprints["database"]  # a submission may come from any
+    return Scored(run, result, [[]] * len(benchmark.queries), curves)
+
+
+def _score_rankings(run: Run) -> Scored:
     benchmark, protocol = run.benchmark, run.benchmark.protocol
     per_query, tops = [], []
     extras: dict[str, list[list[float]]] = defaultdict(list)
@@ -110,11 +132,11 @@ def _result(run: Run, settings: dict[str, Score], per_query: list[QueryScore]) -
         is_full = False
         notes.append(f"These labels differ from the published ground truth of {benchmark.name}.")
     radius = {"radius": benchmark.geography.within} if benchmark.geography else {}
-    if hopeless := [score.query for score in per_query if not score.positives]:
+    if radius and (hopeless := [score.query for score in per_query if not score.positives]):
         notes.append(f"{len(hopeless):,} queries have no right photo, and count as misses: {some(hopeless, 3)}.")
     main = settings[protocol.headline]
     figures = {protocol.ap_name: main.map, **main.metrics}
-    label = f"{protocol.title}-{photos}" if subset else benchmark.name
+    label = f"{protocol.title}-{photos or queries}" if subset else benchmark.name
     return Result(
         benchmark=benchmark.name,
         label=f"{label} + {len(run.distractors):,}" if run.distractors else label,

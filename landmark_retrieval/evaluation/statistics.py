@@ -10,20 +10,25 @@ _EXACT_UP_TO = 14  # landmarks: 16,384 ways to swap them
 
 
 def interval(values: Sequence[float], landmarks: Sequence[str]) -> tuple[float, float] | None:
-    """A 95% bootstrap interval of the mean of `values`; None with a single landmark.
+    """A 95% bootstrap interval of the mean of `values`; None with a single landmark."""
+    sums, counts = _totals(values, landmarks)
+    n, rng, means = len(sums), np.random.default_rng(0), []
+    for draws in _batches(n):
+        drawn = rng.integers(n, size=(draws, n))
+        means.append(sums[drawn].sum(axis=1) / counts[drawn].sum(axis=1))
+    return percentiles(np.concatenate(means), n)
+
+
+def percentiles(draws: np.ndarray, landmarks: int) -> tuple[float, float] | None:
+    """The 95% interval of a figure, from its values on bootstrap draws; None with a single landmark.
 
     Plain percentiles are too narrow for a dozen landmarks, so they are widened as Student's t is over
     the normal distribution (the expanded percentile interval).
     """
-    sums, counts = _totals(values, landmarks)
-    if (n := len(sums)) < 2:
+    if landmarks < 2:
         return None
-    rng, means = np.random.default_rng(0), []
-    for draws in _batches(n):
-        drawn = rng.integers(n, size=(draws, n))
-        means.append(sums[drawn].sum(axis=1) / counts[drawn].sum(axis=1))
-    tail = ndtr(np.sqrt(n / (n - 1)) * stdtrit(n - 1, 0.025))
-    low, high = np.quantile(np.concatenate(means), [tail, 1 - tail])
+    tail = ndtr(np.sqrt(landmarks / (landmarks - 1)) * stdtrit(landmarks - 1, 0.025))
+    low, high = np.quantile(draws, [tail, 1 - tail])
     return float(low), float(high)
 
 
@@ -37,6 +42,12 @@ def p_value(differences: Sequence[float], landmarks: Sequence[str]) -> float:
     rng = np.random.default_rng(0)
     larger = sum(np.sum(np.abs(rng.choice([-1.0, 1.0], (draws, n)) @ sums) >= seen) for draws in _batches(n))
     return float((larger + 1) / (_DRAWS + 1))
+
+
+def drawn_p_value(differences: np.ndarray, landmarks: int) -> float:
+    """Twice the share of bootstrap draws on the rarer side of zero, and no less than swapping landmarks could give."""
+    rarer = min(np.sum(differences <= 0), np.sum(differences >= 0))
+    return float(min(1, 2 * max((rarer + 1) / (len(differences) + 1), 0.5**landmarks)))
 
 
 def _totals(values: Sequence[float], landmarks: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:

@@ -27,7 +27,9 @@ def noting_overlap(benchmark: Benchmark, history: Mapping[str, Any]) -> Benchmar
 
 
 def _photo_notes(benchmark: Benchmark, history: Mapping[str, Any]) -> Iterator[str]:
-    names = sorted(benchmark.photos() & benchmark.files.keys())
+    # To recognise landmarks, training on their database photos is fair.
+    photos = {query.photo for query in benchmark.queries} if benchmark.protocol.read_answers else benchmark.photos()
+    names = sorted(photos & benchmark.files.keys())
     known = trained_on(history, [benchmark.files[name] for name in names])
     if seen := [name for name, is_known in zip(names, known, strict=True) if is_known]:
         share = f"{len(seen):,} of these {len(names):,} photos"
@@ -35,7 +37,7 @@ def _photo_notes(benchmark: Benchmark, history: Mapping[str, Any]) -> Iterator[s
 
 
 def _class_notes(benchmark: Benchmark, runs: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    if benchmark.geography:  # places have no classes
+    if benchmark.geography or benchmark.protocol.read_answers:  # no classes, or ones that it may well know
         return
     # A landmark without a name goes by one of its photos, whose folder may be its class.
     classes = {

@@ -1,3 +1,4 @@
+import csv
 import html
 import json
 import os
@@ -5,10 +6,12 @@ import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 from PIL import Image
 
 from landmark_retrieval import evaluate
+from landmark_retrieval.evaluation.results import rounded
 
 ODD = '<img src=x onerror=document.title=1> "l\'été" & co'
 COLOURS = {
@@ -38,6 +41,13 @@ addEventListener("load", () => {
   document.body.dataset.seen = JSON.stringify({
     rows: [...document.querySelectorAll("article")].map(row => [...row.querySelectorAll("figure")].map(look)),
     headings: [...document.querySelectorAll("article h3")].map(heading => heading.textContent),
+    captions: [...document.querySelectorAll("figcaption b")].map(caption => caption.textContent),
+    marks: [...document.querySelectorAll(".map")].map(map => [...map.querySelectorAll("a")].map(link => ({
+      heading: document.querySelector(link.getAttribute("href") + " h3").textContent,
+      symbol: link.querySelector("use").getAttribute("href"),
+      x: link.querySelector("use").x.baseVal.value,
+      y: link.querySelector("use").y.baseVal.value,
+    }))),
     images: [...document.images].map(image => image.naturalWidth > 0),
     fetched: performance.getEntriesByType("resource").length,
     width: document.body.scrollWidth,
@@ -73,7 +83,7 @@ def test_the_report_shows_the_right_photos_worst_first_and_keeps_names_as_text(t
 
     seen = open_in_chromium(tmp_path / "report.html")
 
-    assert seen["headings"] == [f"{ODD}_1 AP 25.0, 1 to find", "best_1 AP 100.0, 1 to find"]
+    assert seen["headings"] == [f"{ODD}_1 AP 25, 1 to find", "best_1 AP 100, 1 to find"]
     worst, best = seen["rows"]
     assert [figure["name"] for figure in worst] == ["keble_000000", *rankings[f"{ODD}_1"]]
     assert [figure["verdict"] for figure in worst] == ["query", "wrong", "ignored", "right"]
@@ -84,3 +94,40 @@ def test_the_report_shows_the_right_photos_worst_first_and_keeps_names_as_text(t
     assert worst[0]["box"] == [10, 30, 50, 25]  # the photo fills a square of 100 from y = 25 to 75
     assert (seen["images"], seen["fetched"]) == ([True], 0)
     assert seen["width"] <= 360
+
+
+def test_the_map_of_places_has_north_up_and_leads_to_the_positives_that_were_missed(tmp_path):
+    """A street in Fiji that runs north-east across the antimeridian, and one query in Oslo."""
+    street = [(round(-16.8 + step / 1000, 3), round((359.9945 + step / 1000) % 360 - 180, 4)) for step in range(12)]
+    database = {f"{step}.jpg": at for step, at in enumerate(street)}
+    queries = {"hit.jpg": street[0], "near.jpg": street[4], f"{ODD}.jpg": street[11], "oslo.jpg": (59.9, 10.7)}
+    for part, photos in ("database", database), ("queries", queries):
+        with (tmp_path / f"{part}.csv").open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([("path", "lat", "lon"), *((name, *at) for name, at in photos.items())])
+        for shade, name in enumerate(photos):
+            Image.new("RGB", (40, 30), (20 * shade, 100 * (part == "queries"), 0)).save(tmp_path / name)
+    np.save(tmp_path / "database_descriptors.npy", np.c_[np.ones(12), np.arange(12)])
+    np.save(tmp_path / "queries_descriptors.npy", [[1, 0]] * 4)
+    evaluate("places", tmp_path, descriptors=tmp_path / "database_descriptors.npy", report=tmp_path / "report.html")
+
+    seen = open_in_chromium(tmp_path / "report.html")
+
+    overview, (hit, near, miss), (oslo,) = seen["marks"]
+    assert (len(overview), oslo["heading"]) == (4, "oslo.jpg none within 25 m")
+    assert [(mark["symbol"], mark["heading"]) for mark in (hit, near, miss)] == [
+        ("#hit", "hit.jpg 1 within 25 m, the first at rank 1"),
+        ("#near", "near.jpg 1 within 25 m, the first at rank 5"),
+        ("#miss", f"{ODD}.jpg 1 within 25 m, the first at rank 12"),
+    ]
+    east, north = miss["x"] - hit["x"], hit["y"] - miss["y"]
+    assert east > 0
+    assert east / north == pytest.approx(np.cos(np.radians(16.8)), abs=0.01)
+    missed = seen["rows"][0][-1]
+    assert (missed["verdict"], missed["name"]) == ("missed", "11.jpg")
+    assert missed["colour"] == pytest.approx((220, 0, 0), abs=6)
+    assert seen["captions"][:2] == ["query", "1. wrong, 1.7 km"]
+    assert (seen["fetched"], seen["width"] <= 360) == (0, True)
+
+
+def test_figures_keep_only_the_digits_that_their_interval_supports():
+    assert [rounded(79.834, (79.8 - margin, 79.8 + margin)) for margin in (9, 1, 0.1)] == ["80", "79.8", "79.83"]
