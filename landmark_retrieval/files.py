@@ -83,13 +83,13 @@ def _has_ended(process: int) -> bool:
 
 
 @contextmanager
-def locked(folder: Path, refusal: str) -> Iterator[None]:
+def locked(folder: Path, refusal: str, wait_seconds: float = 0) -> Iterator[None]:
     """Be the folder's one writer, or raise `refusal`. The system holds the lock, so a kill leaves none behind."""
     from filelock import FileLock, Timeout
 
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        held = FileLock(folder / ".lock").acquire(blocking=False)
+        held = FileLock(folder / ".lock").acquire(timeout=wait_seconds, poll_interval=0.01)
     except Timeout as error:
         raise UserError(refusal) from error
     with held:

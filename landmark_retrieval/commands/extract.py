@@ -74,6 +74,7 @@ def extract(
     out: StoreSource,
     model: ModelSource | None = None,
     root: PathLike | None = None,
+    add: bool = False,
     prune: bool = False,
     config: Config | PathLike | None = None,
     runtime: Runtime = Runtime(),
@@ -89,12 +90,18 @@ def extract(
             my_nets.py:name. Without it a store keeps its model, and a new one gets a model made from the recipe and
             a sample of the photos.
         root: The folder that names are relative to, and that a list's relative paths start from.
+        add: Add these photos, and keep all that the store has. Without it, photos that are not given are dropped.
         prune: Go on even if much of the store would be dropped.
     """
     from landmark_retrieval.data.photos.selection import find_photos
+    from landmark_retrieval.ranking.index_upkeep import keep_index_up
+    from landmark_retrieval.store.edits import add_photos
     from landmark_retrieval.store.opening import existing_manifest
+    from landmark_retrieval.store.reader import open_store
     from landmark_retrieval.store.writer import update_store
 
+    if add and prune:
+        raise UserError("--add drops no photos, so it does not go with --prune. `remove` takes photos out.")
     out = path_of(out)
     manifest = existing_manifest(out)
     root, names = find_photos(photos, root, Path(manifest.root) if manifest else None)
@@ -110,9 +117,13 @@ def extract(
     if config is not None and (manifest is not None or given is not None):
         require_made_from(out / STORE_MODEL if given is None else given, recipe(config))
     distributed.barrier()  # all have looked at the store before the first one changes it
-    as_stored = manifest is not None and manifest.as_stored
-    update = update_store(out, root, names, describer, as_stored=as_stored, prune=prune)
-    distributed.on_first(lambda: _repair_index(out, update.repaired > 0))
+    if add and manifest is not None and manifest.catalogue is not None:
+        update = add_photos(store := open_store(out), root, names, describer)
+        distributed.on_first(lambda: keep_index_up(store.latest()))
+    else:
+        as_stored = manifest is not None and manifest.as_stored
+        update = update_store(out, root, names, describer, as_stored=as_stored, prune=prune)
+        distributed.on_first(lambda: keep_index_up(open_store(out), repair=True))
     if update.turned and predates_turn_check(out / STORE_MODEL):
         progress.say(
             "This store's model is from release 0.2.0, and may turn upright photos. "
@@ -161,18 +172,6 @@ def _make_model(root: Path, names: list[str], config: Config | PathLike | None, 
     model = initialisation.initialise(sample, settings, runtime, scenes)
     model.history["recipe"] = {key: asdict(settings)[key] for key in ("init", "whitening", "seed")}
     return Describer(model, runtime)
-
-
-def _repair_index(path: Path, rows_were_repaired: bool) -> None:
-    """Repaired rows are a new revision, for which the old index no longer counts."""
-    from landmark_retrieval.ranking.compressed_index import build_index, index_is_damaged, write_index
-    from landmark_retrieval.ranking.index_files import was_indexed
-    from landmark_retrieval.store.reader import open_store
-
-    store = open_store(path)
-    if index_is_damaged(store) or (rows_were_repaired and was_indexed(store)):
-        progress.say(f"Building the index of {path} again, because of damage.")
-        write_index(build_index(store))
 
 
 def _listing(verb: str, remarks: dict[str, str]) -> list[str]:

@@ -31,16 +31,15 @@ class Indexed:
 def index(store: StoreSource) -> Indexed:
     """Build a compressed index, for large stores.
 
-    `search` then uses it until the store changes. Scores stay exact, but a neighbour may now and then be missed.
+    `search` then uses it, and it follows later changes. Scores stay exact, but a neighbour can be missed.
 
     Args:
         store: A store made by extract.
     """
-    from landmark_retrieval.ranking.compressed_index import build_index, write_index
-    from landmark_retrieval.ranking.index_files import index_file
+    from landmark_retrieval.ranking.index_files import segment_path
+    from landmark_retrieval.ranking.index_upkeep import build_index
     from landmark_retrieval.store.reader import open_store
 
-    opened = open_store(path_of(store))
-    built, path = build_index(opened), index_file(opened)
-    write_index(built)
-    return Indexed(path, len(opened), path.stat().st_size, built.recall)
+    built = build_index(opened := open_store(path_of(store)))
+    path = segment_path(opened, built.name)
+    return Indexed(path, built.photos, path.stat().st_size, built.recall)

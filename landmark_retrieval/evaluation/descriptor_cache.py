@@ -20,7 +20,8 @@ from landmark_retrieval.data.photos.reading import BadPhoto, Photo
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import cache_folder, written_aside
 from landmark_retrieval.inference.describer import Describer
-from landmark_retrieval.store.catalogue import read_catalogue, stamp
+from landmark_retrieval.store.catalogue import stamp
+from landmark_retrieval.store.catalogue_files import read_catalogue
 from landmark_retrieval.store.manifest import DATA, Manifest
 from landmark_retrieval.store.reader import open_store
 from landmark_retrieval.store.shards import Rows

@@ -5,6 +5,7 @@ It may ask more than once, as a sideways photo does.
 """
 
 from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -30,19 +31,34 @@ _PHOTOS_A_WAIT = 128
 
 def core_by_core(forward: Forward, jobs: Iterable[Job[R]], count: int) -> Iterator[R]:
     """Each core takes whole photos: nothing waits at a barrier, and activations stay in cache."""
-
-    def run(job: Job[R]) -> R:
-        try:
-            pixels = next(job)
-            while True:
-                rows = forward([torch.from_numpy(view)[None].permute(0, 3, 1, 2) for view in pixels])
-                pixels = job.send(tuple(each[0] for each in rows))
-        except StopIteration as end:
-            return end.value
-
-    threads = min(torch.get_num_threads(), cores())
-    workers = max(1, min(threads, count))
+    threads = usable_threads()
+    workers, run = max(1, min(threads, count)), partial(finish, ask=partial(forward_one, forward))
     return threaded_map(run, jobs, workers, 16 * workers, lambda: set_own_threads(threads // workers))
+
+
+def usable_threads() -> int:
+    return min(torch.get_num_threads(), cores())
+
+
+def finish(job: Job[R], ask: Callable[[Pixels], tuple[Tensor, ...]]) -> R:
+    """Run a job to its end, with `ask` for the network."""
+    try:
+        pixels = next(job)
+        while True:
+            pixels = job.send(ask(pixels))
+    except StopIteration as end:
+        return end.value
+
+
+def forward_one(forward: Forward, pixels: Pixels) -> tuple[Tensor, ...]:
+    """One photo's rows, on the CPU."""
+    return tuple(each[0] for each in forward([torch.from_numpy(view)[None].permute(0, 3, 1, 2) for view in pixels]))
+
+
+def forward_batch(forward: Forward, photos: list[Pixels], device: torch.device) -> tuple[Tensor, ...]:
+    """The rows of photos of one shape, on `device`. They may not be computed yet."""
+    views = [upload([torch.from_numpy(view) for view in each], device) for each in zip(*photos, strict=True)]
+    return forward([batch.permute(0, 3, 1, 2) for batch in views])
 
 
 def batch_by_batch(forward: Forward, jobs: Iterable[Job[R]], device: torch.device, batch_size: int) -> Iterator[R]:
@@ -128,10 +144,9 @@ class _Queue(Generic[R]):
 
     def _launch(self, shape: tuple) -> None:
         requests = self._waiting.pop(shape)
-        resolutions = zip(*(request.pixels for request in requests.values()), strict=True)
-        views = [upload([torch.from_numpy(view) for view in each], self._device) for each in resolutions]
-        self._waiting_bytes -= sum(batch.nbytes for batch in views)
-        self._launched.append(_Batch(requests, self._forward([batch.permute(0, 3, 1, 2) for batch in views])))
+        photos = [request.pixels for request in requests.values()]
+        self._waiting_bytes -= sum(view.nbytes for pixels in photos for view in pixels)
+        self._launched.append(_Batch(requests, forward_batch(self._forward, photos, self._device)))
 
     def _fetch(self) -> None:
         """Start to fetch the launched batches, then wait for the group before them and answer its jobs."""

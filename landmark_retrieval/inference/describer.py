@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -108,15 +109,8 @@ class Describer:
         self, step: Step, photos: Sequence[PhotoLike], title: str, image: ImageConfig | None = None
     ) -> Iterator[Output | BadPhoto]:
         """Like `stream`, with any `step` in place of the network, and optionally other `image` settings."""
-
-        def forward(views: list[Tensor]) -> tuple[Tensor, ...]:
-            with self.running():
-                result = step(views)
-            return result if isinstance(result, Oriented) else (result,)
-
-        jobs = (self._job(photo, image) for photo in photos)
-        # Triton's interpreter is not thread-safe.
-        if self.device.type == "cpu" and not self.network.uses_triton:
+        jobs, forward = (self._job(photo, image) for photo in photos), partial(self._forward, step)
+        if self._goes_core_by_core:
             outputs = core_by_core(forward, jobs, len(photos))
         else:
             outputs = batch_by_batch(forward, jobs, self.device, self.batch_size)
@@ -135,6 +129,15 @@ class Describer:
             if self.precision == "float32":
                 stack.enter_context(true_float32())
         return stack
+
+    @property
+    def _goes_core_by_core(self) -> bool:
+        return self.device.type == "cpu" and not self.network.uses_triton  # Triton's interpreter is not thread-safe
+
+    def _forward(self, step: Step, views: list[Tensor]) -> tuple[Tensor, ...]:
+        with self.running():
+            result = step(views)
+        return result if isinstance(result, Oriented) else (result,)
 
     def _job(self, photo: PhotoLike, image: ImageConfig | None) -> Job[Output | BadPhoto]:
         """One photo, from file to row. One that looks sideways goes through the network again, turned."""

@@ -2,26 +2,29 @@
 
 import os
 import zlib
+from bisect import bisect_left
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import IO
 
 import numpy as np
-from xxhash import xxh3_64
 
-from landmark_retrieval.files import written_aside
-from landmark_retrieval.store.manifest import DATA, Manifest, damaged
-from landmark_retrieval.store.shards import NO_CHECKSUM, Rows
+from landmark_retrieval.store.shards import Rows, Shards
 
-_FIELDS_OF_FORMAT_1 = [
-    ("shard", "<i4"),
-    ("row", "<i8"),
-    ("size", "<i4", 2),
-    ("stamp", "<i8", 3),
-    ("checksum", "<i8"),
-    ("precision", "S8"),
-]
-RECORD = np.dtype([*_FIELDS_OF_FORMAT_1, ("turns", "<i4"), ("row_checksum", "<u8")])
+RECORD = np.dtype(
+    [
+        ("shard", "<i4"),
+        ("row", "<i8"),
+        ("size", "<i4", 2),
+        ("stamp", "<i8", 3),
+        ("checksum", "<i8"),
+        ("precision", "S8"),
+        ("turns", "<i4"),
+        ("row_checksum", "<u8"),
+        ("serial", "<i8"),  # stays with a descriptor through renames and compaction, so an index can go by it
+    ]
+)
+UNNUMBERED = -1  # the serial of a descriptor that is not committed yet
 Stamp = tuple[int, int, int]
 
 
@@ -42,7 +45,7 @@ def checksum(path: str) -> int:
 
 @dataclass(frozen=True)
 class Catalogue:
-    """One `RECORD` for each of `names`. A record's `shard` is a position in `shards`, a list of file names."""
+    """One `RECORD` for each of the sorted `names`. A record's `shard` is a position among the files `shards`."""
 
     names: list[str] = field(default_factory=list)
     records: np.ndarray = field(default_factory=lambda: np.empty(0, RECORD))
@@ -61,65 +64,49 @@ class Catalogue:
         names, records, shards = list(self.names), [self.records], list(self.shards)
         for other in others:
             names += other.names
-            records.append(other.records.copy())
-            records[-1]["shard"] += len(shards)
-            shards += other.shards
+            renumbered = other.behind(shards)
+            records.append(renumbered.records)
+            shards = renumbered.shards
         order = np.array(sorted(range(len(names)), key=names.__getitem__), np.int64)
         by_name = np.array(names, object)[order]
         superseded = np.flatnonzero(by_name[:-1] == by_name[1:])
         return Catalogue(names, np.concatenate(records), shards).take(np.delete(order, superseded))
 
+    def behind(self, shards: list[str]) -> "Catalogue":
+        """The same photos, with a list of shards that begins with `shards`."""
+        number = {name: at for at, name in enumerate(dict.fromkeys([*shards, *self.shards]))}
+        records = self.records.copy()
+        records["shard"] = np.array([number[name] for name in self.shards], np.int32)[records["shard"]]
+        return Catalogue(self.names, records, list(number))
+
     def rows(self, folder: Path, dim: int) -> Rows:
-        shards = [folder / name for name in self.shards]
-        return Rows(shards, dim, self.records["shard"], self.records["row"], self.records["row_checksum"])
+        return Rows(Shards([folder / name for name in self.shards], dim, [self.records]), self.records)
 
+    def position(self, name: str) -> int | None:
+        at = bisect_left(self.names, name)
+        return at if self.names[at : at + 1] == [name] else None
 
-def write_catalogue(path: Path, catalogue: Catalogue) -> str:
-    """Return the file's checksum, for the manifest."""
-    names = np.frombuffer("\0".join(catalogue.names).encode(errors="surrogateescape"), np.uint8)
-    with written_aside(path) as aside, aside.open("w+b") as file:
-        np.savez(file, names=names, records=catalogue.records)
-        return _file_checksum(file)
+    def positions_from(self, prefix: str) -> np.ndarray:
+        """Those of the names that begin with `prefix`."""
+        after = prefix[:-1] + chr(ord(prefix[-1]) + 1)
+        return np.arange(bisect_left(self.names, prefix), bisect_left(self.names, after))
 
+    def positions_of(self, serials: np.ndarray) -> np.ndarray:
+        """Where the photo with each of these serial numbers is, or -1."""
+        known, positions = self._by_serial
+        at = known[:-1].searchsorted(serials)
+        return np.where(known[at] == serials, positions[at], -1)
 
-def read_catalogue(store: Path, manifest: Manifest) -> Catalogue:
-    """The catalogue that the manifest names; an empty one if no run has finished."""
-    if manifest.catalogue is None:
-        return Catalogue()
-    name = f"{DATA}/{manifest.catalogue}"
-    try:
-        file = (store / name).open("rb")
-    except FileNotFoundError as error:
-        raise damaged(store, f"its catalogue {name} is missing") from error
-    with file:
-        if manifest.catalogue_checksum is not None and _file_checksum(file) != manifest.catalogue_checksum:
-            raise damaged(store, f"its catalogue {name} fails its checksum")
-        try:
-            return _parse(file, list(manifest.shards))
-        except MemoryError:
-            raise
-        except Exception as error:  # format 1 has only its zip's checks, and a damaged zip raises many kinds
-            raise damaged(store, f"its catalogue {name} cannot be read ({error})") from error
+    @cached_property
+    def holds_serial(self) -> np.ndarray:
+        """For each serial number up to the highest, whether one of the photos has it."""
+        held = np.zeros(self.records["serial"].max(initial=-1) + 1, bool)
+        held[self.records["serial"]] = True
+        return held
 
-
-def _parse(file: IO[bytes], shards: list[str]) -> Catalogue:
-    with np.load(file) as arrays:
-        names = arrays["names"].tobytes().decode(errors="surrogateescape").split("\0")
-        records = arrays["records"]
-    if records.dtype == np.dtype(_FIELDS_OF_FORMAT_1):
-        widened = np.zeros(len(records), [("old", f"V{records.itemsize}"), *RECORD.descr[len(_FIELDS_OF_FORMAT_1) :]])
-        widened["old"], widened["row_checksum"] = records.view(widened["old"].dtype), NO_CHECKSUM
-        records = widened.view(RECORD)
-    if records.dtype != RECORD or len(records) != len(names) or records["shard"].max() >= len(shards):
-        raise ValueError("it does not fit the manifest")
-    return Catalogue(names, records, shards)
-
-
-def _file_checksum(file: IO[bytes]) -> str:
-    """The XXH3 hash of a whole file, which is left at its start."""
-    file.seek(0)
-    digest = xxh3_64()
-    while chunk := file.read(1 << 18):
-        digest.update(chunk)
-    file.seek(0)
-    return digest.hexdigest()
+    @cached_property
+    def _by_serial(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sorted serial numbers and their positions, and one more pair for a search that runs past them."""
+        serials = np.ascontiguousarray(self.records["serial"])
+        order = np.argsort(serials)
+        return np.append(serials[order], -1), np.append(order, -1)

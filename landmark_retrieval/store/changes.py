@@ -51,7 +51,7 @@ def compare(known: Catalogue, root: Path, names: list[str]) -> Changes:
             stamps[index] = stamp(f"{root}/{name}")
         except OSError as error:
             faults[index] = error
-    positions = _positions(known.names, names)
+    positions = positions_in(known.names, names)
     held = np.flatnonzero(positions >= 0)
     recorded = known.records["stamp"][positions[held]]
     same = np.zeros(len(names), bool)
@@ -115,7 +115,7 @@ def _renamed(
     return renamed
 
 
-def _positions(known: list[str], names: list[str]) -> np.ndarray:
+def positions_in(known: list[str], names: list[str]) -> np.ndarray:
     """Where each of `names` is in `known`, or -1."""
     if known == names:
         return np.arange(len(names))

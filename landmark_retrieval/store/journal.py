@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from landmark_retrieval.store.catalogue import RECORD, Catalogue, Stamp
+from landmark_retrieval.store.catalogue import RECORD, UNNUMBERED, Catalogue, Stamp
 from landmark_retrieval.store.shards import NO_CHECKSUM, VALUE, new_name, row_checksums
 
 # The most written work that a kill can cost.
@@ -68,7 +68,7 @@ def read_journals(folder: Path, committed: Sequence[str]) -> Iterator[Catalogue]
             for line in journal:
                 try:
                     entries = _parse(line.rstrip(b"\n"))
-                    rows = [(0, row, *entry[1:]) for row, entry in enumerate(entries, len(names))]
+                    rows = [(0, row, *entry[1:], UNNUMBERED) for row, entry in enumerate(entries, len(names))]
                     records.append(np.array(rows, RECORD))
                 except ValueError:  # torn by a kill or a full disk, or damaged: later lines' rows cannot be counted
                     break

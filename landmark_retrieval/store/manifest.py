@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from xxhash import xxh3_64_hexdigest
@@ -13,7 +14,7 @@ from landmark_retrieval.files import STORE_MANIFEST, NewerFormat, read_manifest,
 
 DATA = "data"
 SPARE_MANIFEST = "store.spare.json"
-_VERSION = 2
+_VERSION = 3
 
 
 class DamagedStore(UserError):
@@ -36,10 +37,15 @@ class Manifest:
     catalogue: str | None = None  # None until the first run has finished
     catalogue_checksum: str | None = None  # None in format 1
     shards: tuple[str, ...] = ()
+    amendment: str | None = None  # the changes since the catalogue was written, if there are any
+    amendment_checksum: str | None = None
+    lineage: str | None = None  # the revision from which serial numbers count; None until one follows format 2's
+    next_serial: int | None = None
 
     def write(self, store: Path) -> None:
+        content = asdict(self)
         for name in STORE_MANIFEST, SPARE_MANIFEST:
-            write_manifest(store / name, "store", _VERSION, {**asdict(self), "checksum": self._checksum()})
+            write_manifest(store / name, "store", _VERSION, {**content, "checksum": _checksum(content)})
 
     def is_written(self, store: Path) -> bool:
         """Whether both copies in `store` are whole, and say the same as this."""
@@ -56,7 +62,7 @@ class Manifest:
                 raise ValueError(f"dim cannot be {manifest.dim}")
         except ValueError as error:
             raise damaged(store, f"in {name}, {error}", "Restore it, or extract to a new folder") from error
-        if content.get("checksum") != manifest._checksum() and (content["version"] > 1 or "checksum" in content):
+        if content.get("checksum") != _checksum(content) and (content["version"] > 1 or "checksum" in content):
             raise damaged(store, f"{name} fails its checksum", "Restore it, or extract to a new folder")
         return manifest
 
@@ -72,7 +78,8 @@ class Manifest:
                 return cls.read(store, SPARE_MANIFEST)
             raise
 
-    def _checksum(self) -> str:
-        """`root` is left out: it decides no descriptor, and may be corrected by hand."""
-        deciding = {key: value for key, value in asdict(self).items() if key != "root"}
-        return xxh3_64_hexdigest(json.dumps(deciding, sort_keys=True).encode())
+
+def _checksum(content: dict[str, Any]) -> str:
+    """`root` is left out: it decides no descriptor, and may be corrected by hand."""
+    deciding = {key: value for key, value in content.items() if key not in ("format", "version", "root", "checksum")}
+    return xxh3_64_hexdigest(json.dumps(deciding, sort_keys=True).encode())

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,12 +12,16 @@ from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import MODEL_MANIFEST, STORE_MANIFEST, STORE_MODEL, locked
 from landmark_retrieval.models.fingerprint import read_fingerprint
 from landmark_retrieval.outputs import require_our_folder
-from landmark_retrieval.store.catalogue import Catalogue, read_catalogue
+from landmark_retrieval.store.amendment import AmendedCatalogue
+from landmark_retrieval.store.catalogue import UNNUMBERED, Catalogue
+from landmark_retrieval.store.catalogue_files import read_amended, read_base
 from landmark_retrieval.store.commit import sweep
 from landmark_retrieval.store.damage import model_is_intact
 from landmark_retrieval.store.journal import read_journals
 from landmark_retrieval.store.manifest import DATA, SPARE_MANIFEST, DamagedStore, Manifest, damaged
 from landmark_retrieval.store.reader import Contents, damaged_model
+
+_WAIT_SECONDS = 2  # outlasts another process that adds or removes a few photos
 
 
 class GivenModel(NamedTuple):
@@ -57,26 +61,38 @@ def require_same_model(path: Path, manifest: Manifest, fingerprint: str) -> None
         )
 
 
+def as_writer(path: Path, wait_seconds: float) -> AbstractContextManager[None]:
+    return locked(path, f"Another process is writing the store {path}. Run again after it.", wait_seconds)
+
+
 @contextmanager
 def open_for_update(path: Path, root: Path, model: GivenModel | None, as_stored: bool) -> Iterator[OpenedStore]:
     """Be the store's one writer. Without a `model`, the store must have its own."""
     existing_manifest(path)  # so that no lock file is left in someone else's folder
-    with locked(path, f"Another process is writing the store {path}. Run again after it."):
+    with as_writer(path, _WAIT_SECONDS):
         if model is not None and existing_manifest(path) is None:
             manifest = _create(path, root, model, as_stored)
         else:
             manifest = Manifest.recover(path)
             _check_settings(path, manifest, model, as_stored)
         (path / DATA).mkdir(exist_ok=True)
-        try:
-            catalogue, lost_catalogue = read_catalogue(path, manifest), False
-        except DamagedStore:
-            progress.say(f"The catalogue of {path} is damaged, so its photos must be described again.")
-            catalogue, lost_catalogue = Catalogue(), True
-        described = catalogue.updated(*read_journals(path / DATA, manifest.shards))
-        journals = (Path(name).with_suffix(".journal").name for name in described.shards)
-        sweep(path, {manifest.catalogue, *manifest.shards, *described.shards, *journals})
-        yield OpenedStore(path, manifest, catalogue, described, lost_catalogue)
+        amended, known, lost_catalogue = _salvage(path, manifest)
+        described = known.updated(*read_journals(path / DATA, manifest.shards))
+        sweep(path, manifest, set(described.shards) - set(manifest.shards))
+        yield OpenedStore(path, manifest, amended, described, lost_catalogue)
+
+
+def _salvage(path: Path, manifest: Manifest) -> tuple[AmendedCatalogue, Catalogue, bool]:
+    """The store's contents, the photos that need no describing, and whether damage has made the contents unknown."""
+    base = Catalogue()
+    try:
+        amended = read_amended(path, manifest, base := read_base(path, manifest))
+    except DamagedStore:
+        which = "its latest" if base.names else "its"
+        progress.say(f"The catalogue of {path} is damaged, so {which} photos must be described again.")
+        base.records["serial"] = UNNUMBERED
+        return AmendedCatalogue(), base, True
+    return amended, amended.merged, False
 
 
 def _create(path: Path, root: Path, model: GivenModel, as_stored: bool) -> Manifest:

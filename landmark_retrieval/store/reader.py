@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,11 @@ import numpy as np
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import STORE_MANIFEST, STORE_MODEL, PathLike
 from landmark_retrieval.models.fingerprint import read_fingerprint
-from landmark_retrieval.store.catalogue import Catalogue, read_catalogue
+from landmark_retrieval.store.amendment import AmendedCatalogue
+from landmark_retrieval.store.catalogue import Catalogue
+from landmark_retrieval.store.catalogue_files import read_amended, read_base
 from landmark_retrieval.store.manifest import DATA, DamagedStore, Manifest, damaged
+from landmark_retrieval.store.shards import Rows, Shards
 
 
 @dataclass(eq=False)
@@ -20,11 +24,28 @@ class Contents:
 
     path: Path
     manifest: Manifest
-    catalogue: Catalogue
+    amended: AmendedCatalogue
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return self.amended.merged
+
+    @property
+    def lineage(self) -> str | None:
+        """Within one lineage, a serial number always stands for the same descriptor."""
+        return self.manifest.lineage or self.manifest.revision
+
+    @property
+    def next_serial(self) -> int:
+        """It is above every photo's serial number, and grows with each revision."""
+        return self.manifest.next_serial or len(self.amended)
 
 
 class Store(Contents):
     """A store as it was when opened; later writes do not change it.
+
+    A photo's *row* is its place among `names`. After a small commit, `names`, `descriptors`, `sizes` and `turns` go
+    through all photos when first used. `name`, `position`, `records` and `rows` never do.
 
     Attributes:
         names: The photos' sorted POSIX paths below `root`.
@@ -35,17 +56,38 @@ class Store(Contents):
         as_stored: Whether EXIF orientations and colour profiles were ignored.
     """
 
-    def __init__(self, path: Path, manifest: Manifest) -> None:
-        super().__init__(path, manifest, read_catalogue(path, manifest))
+    def __init__(self, path: Path, manifest: Manifest, earlier: "Store | None" = None) -> None:
+        paths = [path / DATA / name for name in manifest.shards]
+        if earlier is not None and earlier.manifest.catalogue == manifest.catalogue:
+            amended = read_amended(path, manifest, earlier.amended.base)
+            self.shards: Shards = Shards(paths, manifest.dim, [amended.added.records], earlier.shards)
+        else:
+            amended = read_amended(path, manifest, read_base(path, manifest))
+            self.shards = Shards(paths, manifest.dim, amended.parts())
+        super().__init__(path, manifest, amended)
         self.root, self.as_stored = Path(manifest.root), manifest.as_stored
-        self.names, self.descriptors = self.catalogue.names, self.catalogue.rows(path / DATA, manifest.dim)
-        self.sizes, self.turns = self.catalogue.records["size"], self.catalogue.records["turns"]
 
     def __len__(self) -> int:
-        return len(self.names)
+        return len(self.amended)
 
     def __repr__(self) -> str:
         return f"<Store {self.path}: {len(self):,} photos × {self.manifest.dim:,} values>"
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self.catalogue.names
+
+    @cached_property
+    def descriptors(self) -> Rows:
+        return Rows(self.shards, self.catalogue.records)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.catalogue.records["size"]
+
+    @property
+    def turns(self) -> np.ndarray:
+        return self.catalogue.records["turns"]
 
     @property
     def fingerprint(self) -> str:
@@ -63,12 +105,41 @@ class Store(Contents):
 
     def rows(self, index: Any) -> np.ndarray:
         """Some descriptors, as `descriptors[index]`."""
-        return self.descriptors[index]
+        if isinstance(index, slice) and index.step:
+            index = np.arange(*index.indices(len(self)))
+        if isinstance(index, slice | tuple) or np.asarray(index).dtype.kind not in "iu":
+            return self.descriptors[index]
+        return self.shards.read(self.records(index))
+
+    def name(self, row: int) -> str:
+        return self.amended.name(row)
+
+    def position(self, name: str) -> int | None:
+        """The row of the photo of that name, if there is one."""
+        return self.amended.position(name)
+
+    def records(self, rows: Any) -> np.ndarray:
+        """The catalogue's records of one or several rows."""
+        return self.amended.records(rows)
+
+    def holds_serial(self) -> np.ndarray:
+        """For each serial number below `next_serial`, whether one of the photos has it."""
+        return self.amended.holds_serial(self.next_serial)
+
+    def latest(self) -> "Store":
+        """The store as it is now. Only what has changed since this one is read."""
+        store = _open(self.path, self)
+        if (store.fingerprint, store.as_stored) != (self.fingerprint, self.as_stored):
+            raise UserError(f"{self.path} has been given another model since it was opened. Open it again.")
+        return store
 
 
 def open_store(path: PathLike) -> Store:
     """Open the store that `extract` wrote at `path`. It may be read-only, or in the middle of an update."""
-    path = Path(path)
+    return _open(Path(path), None)
+
+
+def _open(path: Path, earlier: Store | None) -> Store:
     if not path.is_dir():
         raise UserError(f"There is no store at {path}. `extract` makes one.")
     try:
@@ -76,16 +147,18 @@ def open_store(path: PathLike) -> Store:
     except UserError as error:
         Manifest.recover(path)  # raises the same, unless `extract` has a spare copy to repair it from
         raise damaged(path, f"{STORE_MANIFEST} is missing, or is not as it was written") from error
+    if earlier is not None and manifest == earlier.manifest:
+        return earlier
     if manifest.catalogue is None:
         raise UserError(f"The store {path} has no photos yet: its first `extract` has not finished.")
     if manifest.model not in (None, read_fingerprint(path / STORE_MODEL)):
         raise damaged_model(path)
     try:
-        return Store(path, manifest)
+        return Store(path, manifest, earlier)
     except DamagedStore:
         if Manifest.read(path) == manifest:
             raise
-    return open_store(path)  # a writer replaced the files just after we read the manifest
+    return _open(path, earlier)  # a writer replaced the files just after we read the manifest
 
 
 def damaged_model(store: Path) -> DamagedStore:

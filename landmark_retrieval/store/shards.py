@@ -4,7 +4,7 @@ import mmap
 import os
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
@@ -51,7 +51,7 @@ class _Shard:
     """One mapped shard, which must hold at least `count` rows."""
 
     def __init__(self, path: Path, dim: int, count: int) -> None:
-        self._path, self._bytes = path, count * dim * VALUE.itemsize
+        self.path, self._bytes = path, count * dim * VALUE.itemsize
         try:
             with path.open("rb") as file:
                 self._status = os.fstat(file.fileno())
@@ -74,7 +74,7 @@ class _Shard:
     def _passed(self) -> np.ndarray:
         """For each row, the checksum that it has passed in the file as that is now, or 0."""
         with suppress(FileNotFoundError):  # a file that was deleted or replaced stays mapped as it was
-            if os.path.samestat(status := self._path.stat(), self._status):
+            if os.path.samestat(status := self.path.stat(), self._status):
                 self._status = status
         self._require_length()  # reading past the end of a mapped file would kill the process
         status = self._status
@@ -87,7 +87,7 @@ class _Shard:
             raise self._damaged("is cut short")
 
     def _damaged(self, how: str) -> DamagedStore:
-        return damaged(self._path.parents[1], f"{DATA}/{self._path.name} {how}")
+        return damaged(self.path.parents[1], f"{DATA}/{self.path.name} {how}")
 
 
 @lru_cache(maxsize=128)
@@ -96,25 +96,62 @@ def _remembered(file_version: tuple[int, ...], shape: tuple[int, ...]) -> np.nda
     return np.zeros(shape[0], np.uint64)
 
 
+class Shards:
+    """The shards that some catalogue records lie in. They are mapped at once, and outlive any change to the store.
+
+    Args:
+        paths: A record's `shard` is a position in these.
+        earlier: Its shards are shared, where they are among `paths`.
+    """
+
+    def __init__(
+        self, paths: Sequence[Path], dim: int, records: Iterable[np.ndarray], earlier: "Shards | None" = None
+    ) -> None:
+        counts = np.zeros(len(paths), np.int64)
+        for part in records:
+            np.maximum.at(counts, np.ascontiguousarray(part["shard"]), part["row"] + 1)
+        known = {shard.path: shard for shard in earlier.mapped.values()} if earlier else {}
+        self.dim = dim
+        self.mapped: dict[int, _Shard] = {
+            number: known.get(path) or _Shard(path, dim, count)
+            for number, (path, count) in enumerate(zip(paths, counts.tolist(), strict=True))
+            if count or path in known
+        }
+
+    def read(self, records: np.ndarray) -> np.ndarray:
+        """The descriptor of each record."""
+        shard, row, checksums = (records[key].ravel() for key in ("shard", "row", "row_checksum"))
+        if len(numbers := np.unique(shard)) == 1:
+            values = self.mapped[numbers[0]].read(row, checksums)
+        else:
+            values = np.empty((len(row), self.dim), VALUE)
+            for number in numbers:
+                own = shard == number
+                values[own] = self.mapped[number].read(row[own], checksums[own])
+        return values.reshape(*records.shape, self.dim)
+
+    def release(self) -> None:
+        """Hand the pages that were read back to the system's cache. Arrays that lie in them stay valid."""
+        if hasattr(mmap, "MADV_DONTNEED"):
+            for shard in self.mapped.values():
+                shard.mapped.madvise(mmap.MADV_DONTNEED)
+
+
 class Rows:
-    """A read-only (N, D) float32 array whose row i is row `row[i]` of `shards[shard[i]]`, with `checksums[i]`.
+    """A read-only (N, D) float32 array: the descriptors of N catalogue records.
 
     Index it as a NumPy array, or pass it to `np.asarray`. Only the rows asked for are read, and a damaged one is
-    refused. The shards are mapped at once, so the rows outlive any later change to the store.
+    refused.
     """
 
     dtype, ndim = VALUE, 2
 
-    def __init__(
-        self, shards: Sequence[Path], dim: int, shard: np.ndarray, row: np.ndarray, checksums: np.ndarray
-    ) -> None:
-        self.shape = len(row), dim
-        self._shard, self._row, self._checksums = map(np.ascontiguousarray, (shard, row, checksums))
+    def __init__(self, shards: Shards, records: np.ndarray) -> None:
+        self.shape = len(records), shards.dim
+        self._shards, self._records = shards, records
+        self._checksums = np.ascontiguousarray(records["row_checksum"])
         # The rows that do not lie right behind the one before.
-        self._breaks = 1 + np.flatnonzero((np.diff(self._shard) != 0) | (np.diff(self._row) != 1))
-        counts = np.zeros(len(shards), np.int64)
-        np.maximum.at(counts, self._shard, self._row + 1)
-        self._shards = [_Shard(path, dim, count) for path, count in zip(shards, counts.tolist(), strict=True)]
+        self._breaks = 1 + np.flatnonzero((np.diff(records["shard"]) != 0) | (np.diff(records["row"]) != 1))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -122,18 +159,12 @@ class Rows:
     def __getitem__(self, index: Any) -> np.ndarray:
         if isinstance(index, tuple):
             return self[index[0]][(..., *index[1:])]
-        shard, row, checksums = self._shard[index], self._row[index], self._checksums[index]
-        is_range = isinstance(index, slice) and index.step is None and len(row) > 0
+        records = self._records[index]
+        is_range = isinstance(index, slice) and index.step is None and len(records) > 0
         if is_range and not len(self._breaks_within(*index.indices(len(self))[:2])):
-            return self._shards[shard[0]].read(slice(row[0], row[-1] + 1), checksums)
-        shape = (*row.shape, self.shape[1])
-        if len(self._shards) == 1:
-            return self._shards[0].read(row.ravel(), checksums.ravel()).reshape(shape)
-        values = np.empty(shape, VALUE)
-        for number in np.unique(shard):
-            own = shard == number
-            values[own] = self._shards[number].read(row[own], checksums[own])
-        return values
+            shard, first = self._shards.mapped[records[0]["shard"]], records[0]["row"]
+            return shard.read(slice(first, first + len(records)), self._checksums[index])
+        return self._shards.read(records)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self[:], dtype, copy=copy)
@@ -151,9 +182,8 @@ class Rows:
             # A few views cost less than one copy.
             edges = [start, *breaks, stop] if len(breaks) <= _MOST_VIEWS else [start, stop]
             yield from (self[first:last] for first, last in pairwise(edges))
-            if not keep_mapped and hasattr(mmap, "MADV_DONTNEED"):
-                for shard in self._shards:
-                    shard.mapped.madvise(mmap.MADV_DONTNEED)
+            if not keep_mapped:
+                self._shards.release()
 
     def _breaks_within(self, start: int, stop: int) -> np.ndarray:
         first, last = self._breaks.searchsorted([start + 1, stop])

@@ -22,6 +22,7 @@ from landmark_retrieval.store.drop_guard import refuse_suspect_drop, refuse_susp
 from landmark_retrieval.store.journal import Entry, read_journals, write_shard
 from landmark_retrieval.store.manifest import DATA
 from landmark_retrieval.store.opening import GivenModel, OpenedStore, open_for_update
+from landmark_retrieval.store.photo_names import added_from_elsewhere
 from landmark_retrieval.threads import cores, threaded_map
 
 if TYPE_CHECKING:
@@ -73,6 +74,8 @@ def update_store(
                 raise UserError(f"There are no photos in {root}.")
             model = None if callable(describer) else _given_model(describer)
             store = stack.enter_context(open_for_update(path, root, model, as_stored))
+            if not prune and (others := added_from_elsewhere(store, root)):
+                listed = sorted({*listed, *others})
             changes = compare(store.described, root, listed)
             if not prune:
                 # Under another root, a known name with new content is probably another photo.
@@ -87,20 +90,14 @@ def update_store(
         todo, stamps = distributed.on_first(choose_photos)
 
         # 2. Each process describes its share, and appends the descriptors to a new shard.
-        unreadable: dict[str, str] = {}
-        if share := distributed.share(range(len(todo))):
-            mine = slice(share[0], share[-1] + 1)
-            loaded = describer() if callable(describer) else describer
-            write_shard(path / DATA, _describe(loaded, root, todo[mine], stamps[mine], as_stored, unreadable))
-        unreadable = {name: reason for each in distributed.gather(unreadable) for name, reason in each.items()}
+        unreadable = describe_to_shards(path / DATA, describer, root, todo, stamps, as_stored)
 
         # 3. The first process adds the new shards' photos to those that were kept, and commits the catalogue.
         def commit_photos() -> Update:
             new = read_journals(path / DATA, [*store.manifest.shards, *store.described.shards])
             catalogue, skipped = changes.kept.updated(*new), dict(sorted((changes.skipped | unreadable).items()))
             if all(name in skipped for name in catalogue.names):
-                reasons = some((f"{name} ({reason})" for name, reason in skipped.items()), 3)
-                raise UserError(f"None of the photos in {root} could be read: {reasons}.")
+                raise none_readable(root, skipped)
             dropped = absent(store.catalogue.names, catalogue.names, changes.renamed)
             if not prune:
                 refuse_suspect_drop(store, root, dropped, changes.renamed)
@@ -108,10 +105,32 @@ def update_store(
             described = len(todo) - len(unreadable)
             unchanged = sum(name not in skipped for name in changes.kept.names)
             repaired = described if store.lost_catalogue else len(set(changes.damaged) - unreadable.keys())
-            turned = _newly_turned(catalogue, store.manifest.shards)
+            turned = newly_turned(catalogue, store.manifest.shards)
             return Update(described, unchanged, len(dropped), skipped, repaired, turned)
 
         return distributed.on_first(commit_photos)
+
+
+def describe_to_shards(
+    folder: Path,
+    describer: "Describer | Callable[[], Describer]",
+    root: Path,
+    names: list[str],
+    stamps: np.ndarray,
+    as_stored: bool,
+) -> dict[str, str]:
+    """Each process writes a shard and its journal. All learn why each unreadable photo has no descriptor."""
+    unreadable: dict[str, str] = {}
+    if share := distributed.share(range(len(names))):
+        mine = slice(share[0], share[-1] + 1)
+        loaded = describer() if callable(describer) else describer
+        write_shard(folder, _describe(loaded, root, names[mine], stamps[mine], as_stored, unreadable))
+    return {name: reason for each in distributed.gather(unreadable) for name, reason in each.items()}
+
+
+def none_readable(root: Path, skipped: dict[str, str]) -> UserError:
+    reasons = some((f"{name} ({reason})" for name, reason in skipped.items()), 3)
+    return UserError(f"None of the photos in {root} could be read: {reasons}.")
 
 
 def _given_model(describer: "Describer") -> GivenModel:
@@ -158,8 +177,8 @@ def _describe(
             yield entry, output.value.numpy()
 
 
-def _newly_turned(catalogue: Catalogue, committed: Sequence[str]) -> dict[str, int]:
+def newly_turned(catalogue: Catalogue, committed: Sequence[str]) -> dict[str, int]:
     """The turned photos outside the `committed` shards. Those of a killed run count, since it reported nothing."""
-    is_new = np.array([name not in committed for name in catalogue.shards])[catalogue.records["shard"]]
+    is_new = np.array([name not in committed for name in catalogue.shards], bool)[catalogue.records["shard"]]
     turns = catalogue.records["turns"]
     return {catalogue.names[at]: int(turns[at]) for at in np.flatnonzero(is_new & (turns != 0))}

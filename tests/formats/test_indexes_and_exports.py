@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from landmark_retrieval import export, open_store
+from landmark_retrieval.commands.remove import remove
 from landmark_retrieval.ranking.compressed_index import read_index
 
 
@@ -21,6 +22,15 @@ def examples(tmp_path):
 def test_each_photo_finds_itself_through_an_index_of_each_format(examples, version):
     store = open_store(examples / f"index_v{version}")
     assert read_index(store).search(store.descriptors[:], 1)[1].ravel().tolist() == list(range(130))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_earlier_index_outlives_a_change_unless_it_has_no_checksum(examples, version):
+    before = open_store(path := examples / f"index_v{version}")
+    (lists,) = path.glob("index/*.faiss")
+    remove(path, before.names[0])
+    assert read_index(open_store(path)).search(before.descriptors[1:], 1)[1].ravel().tolist() == list(range(129))
+    assert lists.exists() == (version == 2)
 
 
 def test_exports_with_the_first_kind_of_signature_are_replaced(examples):

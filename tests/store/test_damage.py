@@ -9,6 +9,7 @@ import pytest
 
 from landmark_retrieval import Runtime, UserError, export, extract, index, open_store, save, search
 from landmark_retrieval.data.photos.listing import list_photos
+from landmark_retrieval.ranking.compressed_index import read_index
 from landmark_retrieval.store import shards, writer
 
 FLOAT32 = Runtime(device="cpu", precision="float32")
@@ -56,13 +57,14 @@ def zero_page(content):
 def to_format_1(path):
     """As docs/extract.md says that the two formats differ."""
     manifest = json.loads((path / "store.json").read_text())
-    del manifest["checksum"], manifest["catalogue_checksum"]
+    kept = "format", "dim", "root", "as_stored", "model", "revision", "catalogue", "shards"
+    manifest = {key: manifest[key] for key in kept}
     (path / "store.json").write_text(json.dumps(manifest | {"version": 1}))
     (path / "store.spare.json").unlink()
     for file in path.glob("data/*.npz"):
         with np.load(file) as arrays:
             names, records = arrays["names"], arrays["records"]
-        np.savez(file, names=names, records=records[list(records.dtype.names[:-2])].astype(records.dtype.descr[:-2]))
+        np.savez(file, names=names, records=records[list(records.dtype.names[:6])].astype(records.dtype.descr[:6]))
     for file in path.glob("data/*.journal"):
         lines = [[entry[:-2] for entry in json.loads(line[17:])] for line in file.read_text().splitlines()]
         file.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
@@ -220,7 +222,8 @@ def test_a_store_that_had_an_index_has_one_after_its_rows_are_repaired(path, pho
     index(path)
     overwrite(only(path, "data/*.f32"), swap_rows)
     assert extract(photos, out=path).repaired == 2
-    assert only(path, "index/*.faiss").stem == open_store(path).manifest.revision
+    index_of_repaired = read_index(store := open_store(path))
+    assert index_of_repaired.search(store.descriptors[:], 1)[1].ravel().tolist() == list(range(24))
 
 
 @pytest.mark.parametrize(("case", "described"), [("row", 1), ("line", 24), ("format 1", 0)])

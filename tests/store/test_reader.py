@@ -12,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 from landmark_retrieval import UserError, extract, open_store, save
 from landmark_retrieval.data.photos.listing import list_photos
 from landmark_retrieval.store import shards
+from landmark_retrieval.store.catalogue import RECORD
 from landmark_retrieval.store.manifest import Manifest
 from landmark_retrieval.store.writer import update_store
 
@@ -40,7 +41,9 @@ def test_rows_index_like_the_array_that_they_stand_for(tmp_path_factory, chosen,
     chosen = sorted(chosen) if in_order else chosen
     expected = values[chosen]
     checksums = np.array([xxh3_64_intdigest(row.tobytes()) for row in expected], np.uint64)
-    rows = shards.Rows([folder / "0", folder / "1"], 3, *np.divmod(chosen, 30), checksums)
+    records = np.zeros(len(chosen), RECORD)
+    (records["shard"], records["row"]), records["row_checksum"] = np.divmod(chosen, 30), checksums
+    rows = shards.Rows(shards.Shards([folder / "0", folder / "1"], 3, [records]), records)
     part, some = data.draw(st.slices(len(chosen))), data.draw(st.lists(st.integers(-len(chosen), len(chosen) - 1)))
     indices = [part, slice(part.start, part.stop), np.array(some, int), -1, (part, 1), (0, 2), expected[:, 0] > 50]
     for chosen_rows in [*indices, np.zeros((2, 2), int)]:
@@ -70,7 +73,7 @@ def test_no_model_is_saved_over_that_of_a_store(path, describer, inside):
 
 
 def test_a_newer_format_is_named_as_such_and_is_not_repaired(path, photos):
-    (path / "store.json").write_text((path / "store.json").read_text().replace('"version": 2', '"version": 3'))
+    (path / "store.json").write_text((path / "store.json").read_text().replace('"version": 3', '"version": 4'))
     for use in (lambda: open_store(path), lambda: extract(photos, out=path)):
         with pytest.raises(UserError, match="newer"):
             use()

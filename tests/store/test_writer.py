@@ -257,7 +257,8 @@ def test_many_small_updates_keep_the_shards_few(update, path, photos, describer,
     assert_holds(path, photos, describer)
 
 
-def test_a_second_writer_is_refused(update, path):
+def test_a_second_writer_is_refused(update, path, monkeypatch):
+    monkeypatch.setattr("landmark_retrieval.store.opening._WAIT_SECONDS", 0.02)
     update()
     with FileLock(path / ".lock"), pytest.raises(UserError, match="Another process"):
         update()

@@ -1,0 +1,1 @@
+"""A store that stays open, and the work that its threads share."""
