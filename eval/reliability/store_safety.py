@@ -30,10 +30,10 @@ def content(path: Path) -> tuple:
 
 
 def is_tidy(path: Path) -> bool:
-    """Whether it holds no file but the shards, the catalogue, the manifest and its spare, and the model's two."""
+    """Whether it holds no file but the shards, the catalogue and any amendment, two manifests, and the model's two."""
     manifest = open_store(path).manifest
     files = [file for file in path.rglob("*") if file.is_file() and file.name != ".lock"]
-    return len(files) == len(manifest.shards) + 5
+    return len(files) == len(manifest.shards) + bool(manifest.amendment) + 5
 
 
 class Job:
@@ -105,7 +105,8 @@ def raced(job: Job) -> bool:
     processes = job.start(), job.start()
     for process in processes:
         job.watch(process)
-    return {process.exitcode for process in processes} == {0, 3} and content(job.store) == job.whole[-1]
+    codes = sorted(process.exitcode for process in processes)  # the second waits a moment, and is then refused
+    return codes in ([0, 0], [0, 3]) and content(job.store) == job.whole[-1]
 
 
 def make_jobs(root: Path, count: int) -> list[Job]:
