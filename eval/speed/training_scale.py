@@ -34,7 +34,8 @@ def measure(root, rounds, pool_classes):
     before, began = resident_mb(), time.perf_counter()
     data = read_labelled(root)
     sample = initialisation.sample_photos(len(data), data.path, config)
-    trainer = Trainer(model, create_pools(data, config), sample, config, runtime, RunFolder(root / "out"))
+    folder = RunFolder(root / "out")
+    trainer = Trainer(model, create_pools(data, config, folder), sample, config, runtime, folder)
     result = {
         "photos": len(data),
         "classes": len(data.classes),

@@ -91,7 +91,7 @@ def train(
     photos = read_training_data(
         Path(data), config.train, clean=clean, exclude=None if exclude is None else Path(exclude)
     )
-    pools = create_pools(photos, config)
+    pools = create_pools(photos, config, folder)
     start, code = None if model is None else own_model(resolve_together(model)), ExitStack()
     if start is not None and isinstance(start.backbone, ForeignBackbone):
         if any(isinstance(layer, ScriptModule) for layer in start.modules()):
@@ -102,7 +102,7 @@ def train(
         config = replace(config, model=start.config) if config.model == ModelConfig() else config
     with code, own_modes(), folder.claimed(config, photos, start):
         if distributed.on_first(folder.history):
-            folder.checked_ledger(photos)
+            folder.checked_ledger(pools.data)
         else:
             trained, examples = train_model(pools, start, config, runtime, folder)
             if distributed.is_first():

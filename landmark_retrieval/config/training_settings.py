@@ -60,6 +60,7 @@ class MiningConfig:
     Args:
         classes: Most classes, or places, in a pool.
         photos: Most photos of each.
+        close_ups: More classes in each pool, made of close-ups of the training photos. They make the model forget less.
         near: With positions: positives lie within this distance. Unless given, 10 m, or 2 frames.
         far: Negatives lie beyond this distance, and validation counts a result within it. Unless given, 25 m, or
             10 frames.
@@ -73,6 +74,7 @@ class MiningConfig:
 
     classes: int = 512
     photos: int = 4
+    close_ups: int = 0
     near: float | None = None
     far: float | None = None
     kind: Literal["both", "hard", "semi-hard"] = "both"
@@ -81,7 +83,7 @@ class MiningConfig:
     options: Options = no_options()
 
     def __post_init__(self) -> None:
-        check_fields(self, "mining.", classes=2, photos=2, near=0, far=0, gap=2)
+        check_fields(self, "mining.", classes=2, photos=2, close_ups=0, near=0, far=0, gap=2)
 
 
 @dataclass(frozen=True)

@@ -29,10 +29,7 @@ def write_report(
     """`history` is the model's record of the run, and `examples` holds triplets of photos' numbers by kind."""
     shown = {title: names for title, names in _CHARTS.items() if any(names[0] in event for event in events)}
     triplets = [
-        (
-            kind.replace("_", "-"),
-            zip(map(thumbnail, map(pools.data.path, triplet)), pools.captions(triplet), strict=True),
-        )
+        (kind.replace("_", "-"), [(thumbnail(pools.data.path(p)), pools.caption(p, triplet[0])) for p in triplet])
         for kind, some in examples.items()
         for triplet in some
     ]

@@ -14,7 +14,7 @@ from torch import Tensor
 from landmark_retrieval import distributed
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.models.model import Model
-from landmark_retrieval.training.training_data import TrainingSet
+from landmark_retrieval.training.training_data import Photos
 
 
 class FeatureCache:
@@ -24,7 +24,7 @@ class FeatureCache:
         room: Bytes that this process may still add. All together stay within `limit` and half the free disk.
     """
 
-    def __init__(self, folder: Path, data: TrainingSet, limit: float) -> None:
+    def __init__(self, folder: Path, data: Photos, limit: float) -> None:
         self.folder, self.data = folder, data
         try:
             folder.mkdir(parents=True, exist_ok=True)

@@ -21,7 +21,7 @@ from landmark_retrieval.training.collectives import padded_share
 from landmark_retrieval.training.feature_cache import FeatureCache, frozen_fingerprint
 from landmark_retrieval.training.seeds import Stream, derived_seed
 from landmark_retrieval.training.signals import Signals
-from landmark_retrieval.training.training_data import TrainingSet
+from landmark_retrieval.training.training_data import Photos
 
 _GLANCE = ImageConfig(sizes=(16,))
 
@@ -44,7 +44,7 @@ class TrainingLoader:
     """
 
     def __init__(
-        self, model: Model, data: TrainingSet, config: Config, runtime: Runtime, cache: Path, signals: Signals
+        self, model: Model, data: Photos, config: Config, runtime: Runtime, cache: Path, signals: Signals
     ) -> None:
         self.model, self.data, self.seed, self.signals = model, data, config.seed, signals
         self.describer, self.frozen = Describer(model, runtime), config.train.frozen

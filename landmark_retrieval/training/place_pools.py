@@ -61,11 +61,11 @@ class PlacePools(Pools):
         hits = hits[right.any(axis=1)]
         return [part.sum() / max(1, len(part)) for part in np.array_split(hits, max(1, len(hits) // _PART))]
 
-    def captions(self, triplet: list[int]) -> list[str]:
-        anchor, *others = self.data.points[triplet]
-        distances = (np.linalg.norm(point - anchor) for point in others)
-        away = [f"{each:,.0f} {self.data.unit} away" if each < _OFF_THE_MAP else "another route" for each in distances]
-        return [self.data.path(triplet[0]).name, *away]
+    def caption(self, photo: int, anchor: int) -> str:
+        if photo == anchor:
+            return self.data.path(photo).name
+        distance = np.linalg.norm(self.data.points[photo] - self.data.points[anchor])
+        return f"{distance:,.0f} {self.data.unit} away" if distance < _OFF_THE_MAP else "on another route"
 
     def require_pairs(self) -> None:
         if not len(self._anchors):

@@ -10,7 +10,7 @@ from landmark_retrieval.config import Config
 from landmark_retrieval.data.labelled import LabelledSet
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.training.seeds import Stream
-from landmark_retrieval.training.training_data import TrainingSet
+from landmark_retrieval.training.training_data import Photos
 
 
 class Pools(ABC):
@@ -24,12 +24,20 @@ class Pools(ABC):
         may_face_away: Whether two photos with one label may show nothing in common.
     """
 
-    data: TrainingSet
+    data: Photos
     validation: np.ndarray
     training_photos: np.ndarray
     measure: str
     classes: int | None = None
     may_face_away = False
+
+    @property
+    def given(self) -> int:
+        """How many of the photos in `data`, from the first on, are the user's."""
+        return len(self.data)
+
+    def prepare(self) -> None:  # noqa: B027
+        """Make the photos that the data does not bring, if any."""
 
     @abstractmethod
     def draw(self, round_number: int) -> np.ndarray:
@@ -44,8 +52,8 @@ class Pools(ABC):
         """A score from 0 to 1 for each independent part of the validation set, of which `photos` could be read."""
 
     @abstractmethod
-    def captions(self, triplet: list[int]) -> list[str]:
-        """What to write under each photo of a triplet."""
+    def caption(self, photo: int, anchor: int) -> str:
+        """What to write under a photo of a triplet."""
 
     @abstractmethod
     def require_pairs(self) -> None:
@@ -89,8 +97,8 @@ class ClassPools(Pools):
         labels = self.data.labels[photos]
         return [_class_score(similarities, np.flatnonzero(labels == label)) for label in self._held_out]
 
-    def captions(self, triplet: list[int]) -> list[str]:
-        return [self.data.classes[label] for label in self.data.labels[triplet]]
+    def caption(self, photo: int, anchor: int) -> str:
+        return self.data.classes[self.data.labels[photo]]
 
     def require_pairs(self) -> None:
         if len(self.data) == self.classes:

@@ -22,7 +22,7 @@ from landmark_retrieval.outputs import require_our_folder
 from landmark_retrieval.training.input_files import changed_inputs, loss_files, model_files
 from landmark_retrieval.training.loader import can_be_read
 from landmark_retrieval.training.photo_ledger import PhotoLedger
-from landmark_retrieval.training.training_data import TrainingSet
+from landmark_retrieval.training.training_data import Photos, TrainingSet
 
 _KIND, _VERSION = "training run", 2
 # These decide memory, disk and time, but not the result.
@@ -47,6 +47,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoint, self.cache = path / "checkpoint.safetensors", path / "cache"
+        self.close_ups = self.cache / "close-ups"
         self.ledger = path / "photos.npz"
         self.log, self.tensorboard, self.report = path / "log.jsonl", path / "tensorboard", path / "report.html"
 
@@ -72,7 +73,7 @@ class RunFolder:
                 self.checkpoint.unlink(missing_ok=True)
                 shutil.rmtree(self.cache, ignore_errors=True)
 
-    def checked_ledger(self, data: TrainingSet) -> PhotoLedger:
+    def checked_ledger(self, data: Photos) -> PhotoLedger:
         """The ledger of the photos that this run has used so far. If they have changed, the run is refused.
 
         A photo that can no longer be read is no change, since a run leaves it out anyway. Nor, until the
@@ -115,8 +116,8 @@ class RunFolder:
             if recorded["version"] == 1:
                 before = _IMPLIED_IN_VERSION_1 | before
                 inputs["--model"] = _fingerprint_in_version_1(start) if start else None
-            if not self.history():  # a checkpoint from before there was a blend lacks the starting weights
-                before = {"train.blend": 1.0} | before
+            if not self.history():  # a run cannot take these up half way
+                before = {"train.blend": 1.0, "mining.close_ups": 0} | before
             changes = [f"{k} was {before[k]}, not {v}" for k, v in settings.items() if before.get(k, v) != v]
             if changes := changes + changed_inputs(recorded.get("inputs", {}), inputs):
                 raise self._refusal(changes)

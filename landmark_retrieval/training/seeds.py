@@ -11,7 +11,7 @@ import torch
 class Stream(IntEnum):
     """Keeps the seed's uses apart."""
 
-    SPLIT, POOL, MINING, AUGMENTATION, LOSS = range(5)
+    SPLIT, POOL, MINING, AUGMENTATION, LOSS, CLOSE_UPS = range(6)
 
 
 def derived_seed(*path: int) -> int:

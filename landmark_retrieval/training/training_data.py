@@ -1,6 +1,7 @@
 """Reading what `train` is given, as classes or as positions. Where it could be either, the user is told, or asked."""
 
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
@@ -19,6 +20,14 @@ TrainingSet = LabelledSet | PositionedSet
 
 _SAMPLED_CLASSES, _SAMPLED_PHOTOS = 12, 8
 _WIDEST_CLASS = 1000  # metres from its middle, for half of its photos
+
+
+class Photos(Protocol):
+    """All that reading and caching need of the data."""
+
+    def __len__(self) -> int: ...
+
+    def path(self, photo: int) -> Path: ...
 
 
 def read_training_data(data: Path, config: TrainConfig, *, clean: bool, exclude: Path | None) -> TrainingSet:

@@ -22,6 +22,7 @@ from landmark_retrieval.training.forecast import Forecast, announcement
 from landmark_retrieval.training.losses import compares_photos, create_loss
 from landmark_retrieval.training.place_pools import PlacePools
 from landmark_retrieval.training.pools import ClassPools, Pools
+from landmark_retrieval.training.rehearsal import RehearsingPools
 from landmark_retrieval.training.run_folder import RunFolder, flat_settings
 from landmark_retrieval.training.seeds import seeded
 from landmark_retrieval.training.speed_trial import measure_speeds
@@ -31,16 +32,18 @@ from landmark_retrieval.training.training_data import TrainingSet
 _ALWAYS_HASHED = 4096  # photos spread over the data, whether or not a pool draws them
 
 
-def create_pools(data: TrainingSet, config: Config) -> Pools:
-    return ClassPools(data, config) if isinstance(data, LabelledSet) else PlacePools(data, config)
+def create_pools(data: TrainingSet, config: Config, folder: RunFolder) -> Pools:
+    pools = ClassPools(data, config) if isinstance(data, LabelledSet) else PlacePools(data, config)
+    return RehearsingPools(pools, config, folder.close_ups) if config.mining.close_ups else pools
 
 
 def train_model(
     pools: Pools, start: Model | None, config: Config, runtime: Runtime, folder: RunFolder
 ) -> tuple[Model, dict[str, list[list[int]]]]:
     """The trained model, and a few of the last triplets of each kind."""
+    distributed.on_first(pools.prepare)
     data = pools.data
-    sampled = initialisation.sample_photos(len(data), int, config)
+    sampled = initialisation.sample_photos(pools.given, int, config)
     sample, checkpoint = [data.path(photo) for photo in sampled], _checkpoint(folder)
     with seeded(config.seed), true_float32() if runtime.precision == "float32" else nullcontext():
         model = _restored(checkpoint) if checkpoint else _prepared(start, config) if start else None

@@ -136,7 +136,9 @@ def test_a_finished_run_is_only_reported_again(finished, data, capsys):
     assert not (finished.model / "checkpoint.safetensors").exists()
 
 
-@pytest.mark.parametrize("changes", [{"loss.name": "arcface"}, CACHED_VGG], ids=["arcface", "cached"])
+@pytest.mark.parametrize(
+    "changes", [{"loss.name": "arcface", "mining.close_ups": 2}, CACHED_VGG], ids=["arcface", "cached"]
+)
 def test_ctrl_c_loses_nothing(run, interrupted, changes, capsys):
     auto = Runtime(device="cpu")
     interrupted(changes, runtime=auto)
@@ -394,12 +396,13 @@ def positions(tmp_path_factory):
 
 @pytest.mark.parametrize("loss", ["triplet", "multi-similarity"])
 def test_positions_train_resume_exactly_and_validate_by_recall(run, interrupted, positions, loss):
-    changes = {"loss.name": loss, "mining.classes": 10, "image.sizes": [64], "model.pools": [1]}
+    changes = {"loss.name": loss, "mining.classes": 10, "mining.close_ups": 1, "image.sizes": [64], "model.pools": [1]}
     interrupted(changes, data=positions)
     resumed, alone = run(changes, data=positions), run(changes, out="alone", data=positions)
     assert resumed.losses == alone.losses and None not in alone.losses
     assert load(resumed.model).fingerprint() == load(alone.model).fingerprint()
     assert "Validation Recall@1" in alone.__rich__().plain
+    assert run(changes, data=positions).losses == alone.losses  # finished, and its close-ups are gone
     history = load(alone.model).history
     assert history["train"]["positions"]["held_out"] == 24
     assert sum(trained_on(history, sorted(positions.parent.glob("*/*.jpg")))) == history["train"]["positions"]["photos"]
