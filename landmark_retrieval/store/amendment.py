@@ -32,6 +32,15 @@ class AmendedCatalogue:
     def __len__(self) -> int:
         return len(self.base.names) - len(self.removed) + len(self.added.names)
 
+    def __getitem__(self, index: Any) -> np.ndarray:
+        """The records at some positions. An index of anything but integers goes through `merged`."""
+        if not self.changes or np.asarray(index).dtype.kind not in "iu":
+            return self.merged.records[index]
+        is_added, at = self._locate(index)
+        records = self.base.records.take(np.where(is_added, 0, at).ravel())
+        records[is_added.ravel()] = self.added.records[at[is_added]]
+        return records.reshape(at.shape)[()]
+
     @property
     def changes(self) -> int:
         return len(self.removed) + len(self.added.names)
@@ -68,12 +77,6 @@ class AmendedCatalogue:
     def name(self, position: int) -> str:
         is_added, at = self._locate(position)
         return (self.added if is_added else self.base).names[at]
-
-    def records(self, positions: Any) -> np.ndarray:
-        is_added, at = self._locate(positions)
-        records = np.empty(at.shape, RECORD)
-        records[is_added], records[~is_added] = self.added.records[at[is_added]], self.base.records[at[~is_added]]
-        return records
 
     def position(self, name: str) -> int | None:
         if (at := self.added.position(name)) is not None:

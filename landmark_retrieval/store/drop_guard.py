@@ -18,7 +18,8 @@ def refuse_suspect_drop(store: Contents, root: Path, dropped: list[str], renamed
         origin = f" The store was made from {store.manifest.root}." if root != Path(store.manifest.root) else ""
         raise UserError(
             f"{len(dropped):,} of the {len(store.catalogue.names):,} photos in the store {store.path} would be "
-            f"dropped ({some(dropped, 3)}), since they are not among those given in {root}. {sign}{origin} {_REMEDY}"
+            f"dropped ({some(dropped, 3)}), since they are not among those given in {root}. {sign}{origin} {_REMEDY} "
+            "To add photos and keep the rest, pass --add."
         )
 
 
@@ -40,7 +41,7 @@ def _sign_of_mistake(store: Contents, root: Path, dropped: list[str], renamed: l
     if same_root and len(dropped) <= _FEW and not (root / dropped[0]).exists():
         return None  # a few photos were deleted
     if len(dropped) > len(names) / 2:
-        return "That is more than half, and a run must give all of a store's photos, not only the new ones."
+        return "That is more than half."
     if not same_root and renamed:
         return "This looks like a sub-folder of the store's own."
     held = Counter(map(_folder, names))

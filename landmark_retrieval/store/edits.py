@@ -105,4 +105,4 @@ def _latest(earlier: Store) -> Iterator[Store]:
 def _held(store: Store, names: list[str]) -> Catalogue:
     """Those of the sorted `names` that the store has."""
     positions = {name: at for name in names if (at := store.position(name)) is not None}
-    return Catalogue(list(positions), store.records(list(positions.values())), store.amended.shards)
+    return Catalogue(list(positions), store.records(np.fromiter(positions.values(), np.int64)), store.amended.shards)

@@ -44,8 +44,8 @@ class Contents:
 class Store(Contents):
     """A store as it was when opened; later writes do not change it.
 
-    A photo's *row* is its place among `names`. After a small commit, `names`, `descriptors`, `sizes` and `turns` go
-    through all photos when first used. `name`, `position`, `records` and `rows` never do.
+    A photo's *row* is its place among `names`. After a small commit, `names`, `sizes`, `turns` and slices go through
+    all photos when first used. `name`, `position`, and `records` or `descriptors` of some rows never do.
 
     Attributes:
         names: The photos' sorted POSIX paths below `root`.
@@ -66,6 +66,7 @@ class Store(Contents):
             self.shards = Shards(paths, manifest.dim, amended.parts())
         super().__init__(path, manifest, amended)
         self.root, self.as_stored = Path(manifest.root), manifest.as_stored
+        self.descriptors = Rows(self.shards, amended)
 
     def __len__(self) -> int:
         return len(self.amended)
@@ -76,10 +77,6 @@ class Store(Contents):
     @cached_property
     def names(self) -> list[str]:
         return self.catalogue.names
-
-    @cached_property
-    def descriptors(self) -> Rows:
-        return Rows(self.shards, self.catalogue.records)
 
     @property
     def sizes(self) -> np.ndarray:
@@ -105,11 +102,7 @@ class Store(Contents):
 
     def rows(self, index: Any) -> np.ndarray:
         """Some descriptors, as `descriptors[index]`."""
-        if isinstance(index, slice) and index.step:
-            index = np.arange(*index.indices(len(self)))
-        if isinstance(index, slice | tuple) or np.asarray(index).dtype.kind not in "iu":
-            return self.descriptors[index]
-        return self.shards.read(self.records(index))
+        return self.descriptors[index]
 
     def name(self, row: int) -> str:
         return self.amended.name(row)
@@ -120,7 +113,7 @@ class Store(Contents):
 
     def records(self, rows: Any) -> np.ndarray:
         """The catalogue's records of one or several rows."""
-        return self.amended.records(rows)
+        return self.amended[rows]
 
     def holds_serial(self) -> np.ndarray:
         """For each serial number below `next_serial`, whether one of the photos has it."""

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -96,6 +96,14 @@ def _remembered(file_version: tuple[int, ...], shape: tuple[int, ...]) -> np.nda
     return np.zeros(shape[0], np.uint64)
 
 
+class Records(Protocol):
+    """Catalogue records that are indexed as an array of them is."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: Any, /) -> np.ndarray: ...
+
+
 class Shards:
     """The shards that some catalogue records lie in. They are mapped at once, and outlive any change to the store.
 
@@ -146,12 +154,9 @@ class Rows:
 
     dtype, ndim = VALUE, 2
 
-    def __init__(self, shards: Shards, records: np.ndarray) -> None:
+    def __init__(self, shards: Shards, records: Records) -> None:
         self.shape = len(records), shards.dim
         self._shards, self._records = shards, records
-        self._checksums = np.ascontiguousarray(records["row_checksum"])
-        # The rows that do not lie right behind the one before.
-        self._breaks = 1 + np.flatnonzero((np.diff(records["shard"]) != 0) | (np.diff(records["row"]) != 1))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -160,10 +165,9 @@ class Rows:
         if isinstance(index, tuple):
             return self[index[0]][(..., *index[1:])]
         records = self._records[index]
-        is_range = isinstance(index, slice) and index.step is None and len(records) > 0
-        if is_range and not len(self._breaks_within(*index.indices(len(self))[:2])):
+        if isinstance(index, slice) and len(records) and not len(_breaks(records)):
             shard, first = self._shards.mapped[records[0]["shard"]], records[0]["row"]
-            return shard.read(slice(first, first + len(records)), self._checksums[index])
+            return shard.read(slice(first, first + len(records)), records["row_checksum"])
         return self._shards.read(records)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -178,13 +182,15 @@ class Rows:
         step = max(1, _BLOCK_BYTES // (self.shape[1] * VALUE.itemsize))
         for start in range(0, len(self), step):
             stop = min(start + step, len(self))
-            breaks = self._breaks_within(start, stop)
+            breaks = start + _breaks(self._records[start:stop])
             # A few views cost less than one copy.
             edges = [start, *breaks, stop] if len(breaks) <= _MOST_VIEWS else [start, stop]
             yield from (self[first:last] for first, last in pairwise(edges))
             if not keep_mapped:
                 self._shards.release()
 
-    def _breaks_within(self, start: int, stop: int) -> np.ndarray:
-        first, last = self._breaks.searchsorted([start + 1, stop])
-        return self._breaks[first:last]
+
+def _breaks(records: np.ndarray) -> np.ndarray:
+    """The records whose rows do not lie right behind the one before."""
+    shard, row = records["shard"], records["row"]
+    return 1 + np.flatnonzero((shard[1:] != shard[:-1]) | (row[1:] - row[:-1] != 1))
