@@ -48,6 +48,4 @@ class SharedSearch:
     def _search(self, kind: _Kind, queries: np.ndarray) -> Best:
         if kind.index is None:
             return searcher(kind.store, True, self._device, len(queries))(queries, kind.k)
-        best = kind.index.search(queries, kind.k)
-        kind.store.shards.release()  # or the process would seem to grow until it had read the whole store
-        return best
+        return kind.index.search(queries, kind.k)

@@ -17,7 +17,7 @@ from landmark_retrieval.store.manifest import DATA, Manifest
 from landmark_retrieval.store.reader import Contents
 from landmark_retrieval.store.shards import new_name, row_count
 
-_MOST_SHARDS = 64  # a reader holds a file open for each
+_MOST_SHARDS = 32  # a reader holds each open twice, and some systems allow a process 256 files
 _LEAST_LIVE = 0.75
 # Each commit writes the whole amendment, so past this size it is folded into the catalogue.
 _MOST_CHANGES, _MOST_CHANGED_SHARE = 4096, 1 / 16

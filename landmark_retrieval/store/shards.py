@@ -4,6 +4,7 @@ import mmap
 import os
 import secrets
 import time
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -20,6 +21,7 @@ VALUE = np.dtype("<f4")
 NO_CHECKSUM = 1  # in place of the checksum of a row of format 1, which can only be checked for its unit length
 _LENGTH_ERROR = 0.02
 _BLOCK_BYTES, _MOST_VIEWS = 16 << 20, 16
+_FEW_ROWS = 4096
 _CLOCK_TICK_NS = 2 * 10**9  # FAT's, the coarsest of any file system
 
 
@@ -57,18 +59,26 @@ class _Shard:
                 self._status = os.fstat(file.fileno())
                 self._require_length()
                 self.mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                self._file = os.dup(file.fileno())
         except FileNotFoundError as error:
             raise self._damaged("is missing") from error
+        weakref.finalize(self, os.close, self._file)
         self._values = np.frombuffer(self.mapped, VALUE, count * dim).reshape(count, dim)
 
-    def read(self, rows: slice | np.ndarray, checksums: np.ndarray) -> np.ndarray:
+    def read(self, rows: slice | np.ndarray, checksums: np.ndarray, mapped: bool = True) -> np.ndarray:
         """The (n, D) values of `rows`. Each is checked once, for as long as the file stays unchanged."""
         passed = self._passed()
-        values, unchecked = self._values[rows], passed[rows] != checksums
+        values, unchecked = self._values[rows] if mapped else self._copied(rows), passed[rows] != checksums
         if unchecked.any():
             if not are_intact(values if unchecked.all() else values[unchecked], checksums[unchecked]).all():
                 raise self._damaged("holds descriptors that are not as they were written")
             passed[rows] = checksums
+        return values
+
+    def _copied(self, rows: Any) -> np.ndarray:
+        values = np.empty((len(rows), self._values.shape[1]), VALUE)
+        for value, offset in zip(values, (rows * self._values.strides[0]).tolist(), strict=True):
+            os.preadv(self._file, [value], offset)
         return values
 
     def _passed(self) -> np.ndarray:
@@ -126,16 +136,16 @@ class Shards:
             if count or path in known
         }
 
-    def read(self, records: np.ndarray) -> np.ndarray:
+    def read(self, records: np.ndarray, mapped: bool) -> np.ndarray:
         """The descriptor of each record."""
         shard, row, checksums = (records[key].ravel() for key in ("shard", "row", "row_checksum"))
         if len(numbers := np.unique(shard)) == 1:
-            values = self.mapped[numbers[0]].read(row, checksums)
+            values = self.mapped[numbers[0]].read(row, checksums, mapped)
         else:
             values = np.empty((len(row), self.dim), VALUE)
             for number in numbers:
                 own = shard == number
-                values[own] = self.mapped[number].read(row[own], checksums[own])
+                values[own] = self.mapped[number].read(row[own], checksums[own], mapped)
         return values.reshape(*records.shape, self.dim)
 
     def release(self) -> None:
@@ -168,7 +178,9 @@ class Rows:
         if isinstance(index, slice) and len(records) and not len(_breaks(records)):
             shard, first = self._shards.mapped[records[0]["shard"]], records[0]["row"]
             return shard.read(slice(first, first + len(records)), records["row_checksum"])
-        return self._shards.read(records)
+        # Through the map, a row brings many pages around it into the process, and a server would seem to grow.
+        is_few = not isinstance(index, slice) and records.size <= _FEW_ROWS
+        return self._shards.read(records, mapped=not (is_few and hasattr(os, "preadv")))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self[:], dtype, copy=copy)
