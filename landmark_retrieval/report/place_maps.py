@@ -1,9 +1,8 @@
 """Maps of a benchmark's hits and misses. The database's own photos draw the streets, so no tiles are fetched."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,27 +10,24 @@ from landmark_retrieval.benchmarks.geography import Geography
 from landmark_retrieval.data.coordinates import BETWEEN_ROUTES, to_degrees
 from landmark_retrieval.data.neighbourhoods import stretches
 
-_SIDE, _MARGIN = 600, 24  # in the picture's own units
-_AREA_REACH, _MOST_AREAS = 30_000, 6  # metres: a city
-
-
-class Mark(NamedTuple):
-    """A query, by its index, and its place in the picture."""
-
-    query: int
-    x: int
-    y: int
+_OVERVIEW, _CLOSE_UP, _MARGIN = (600, 400), (390, 260), 28  # in the pictures' own units
+_MOST_CLOSE_UPS = 6
+_STREET, _CITY, _COUNTRY = 300, 30_000, 500_000  # metres
 
 
 @dataclass(frozen=True)
 class PlaceMap:
-    """One picture. `dots` are the database, and `scale` is a bar's length and its label, where one holds."""
+    """One picture.
 
-    title: str
-    width: int
-    height: int
+    Attributes:
+        dots: The x and y of the database's photos.
+        marks: Each query's index, x and y.
+        scale: A bar's length and its label, unless the map is in degrees.
+    """
+
+    size: tuple[int, int]
     dots: list[list[int]]
-    marks: list[Mark]
+    marks: list[list[int]]
     scale: tuple[float, str] | None
 
 
@@ -41,62 +37,53 @@ def distance_in_words(distance: float, unit: str) -> str:
     return f"{distance:,.0f} {unit}" if distance < BETWEEN_ROUTES else "another route"
 
 
-def place_maps(geography: Geography, database: Sequence[str], queries: Sequence[str]) -> Iterator[PlaceMap]:
-    """One map or, where queries lie in several cities, an overview and a map of each of those with the most."""
-    photos, asked, everyone = geography.of(database), geography.of(queries), np.arange(len(queries))
+def place_maps(geography: Geography, database: Sequence[str], queries: Sequence[str]) -> list[PlaceMap]:
+    """An overview, in which a street's marks may hide each other, then close-ups of the areas with most queries."""
+    photos, asked, everyone = geography.of(database), geography.of(queries), np.argsort(queries)
     if geography.unit == "frames":
-        yield _drawn("Frames, from left to right", *_by_route(photos, asked), everyone, geography.unit)
-        return
-    areas = stretches(asked, _AREA_REACH)
+        return [_drawn(_OVERVIEW, *_by_route(photos, asked), everyone, "frames")]
+    extent = np.ptp(asked, axis=0).max()
+    if extent > _COUNTRY and asked.shape[1] == 3:
+        maps = [_drawn(_OVERVIEW, to_degrees(photos)[:, ::-1], to_degrees(asked)[:, ::-1], everyone, None)]
+    else:
+        maps = [_drawn(_OVERVIEW, *_flat(asked.mean(axis=0), photos, asked), everyone, "m")]
+    areas = stretches(asked, np.clip(extent / 8, _STREET, _CITY))
     middles, counts = np.unique(areas, return_counts=True)
-    if len(middles) > 1:
-        is_flat = asked.shape[1] == 2
-        overview = (photos, asked) if is_flat else (to_degrees(photos)[:, ::-1], to_degrees(asked)[:, ::-1])
-        yield _drawn("All areas", *overview, everyone, "m" if is_flat else None)
-    for middle in middles[np.argsort(-counts, kind="stable")[:_MOST_AREAS]]:
-        centre, members = asked[middle], everyone[areas == middle]
-        near = photos[np.linalg.norm(photos - centre, axis=1) <= 2 * _AREA_REACH]
-        title = f"Around {_in_words(centre)}"
-        yield _drawn(title, _east_north(near, centre), _east_north(asked[members], centre), members, "m")
+    for middle in middles[np.argsort(-counts, kind="stable")[:_MOST_CLOSE_UPS]] if len(middles) > 1 else ():
+        maps.append(_drawn(_CLOSE_UP, *_flat(asked[middle], photos, asked), everyone[areas[everyone] == middle], "m"))
+    return maps
 
 
-def _by_route(photos: np.ndarray, asked: np.ndarray) -> list[np.ndarray]:
+def _by_route(photos: np.ndarray, asked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each route on a line of its own."""
-    both = np.concatenate([photos, asked])
-    routes = np.unique(both[:, 1], return_inverse=True)[1]
-    return np.split(np.c_[both[:, 0], -routes * max(1, np.ptp(both[:, 0])) / 20], [len(photos)])
+    frames, routes = np.concatenate([photos, asked]).T
+    lines = np.c_[frames, -np.unique(routes, return_inverse=True)[1] * max(1, np.ptp(frames)) / 20]
+    return lines[: len(photos)], lines[len(photos) :]
 
 
-def _in_words(point: np.ndarray) -> str:
-    if len(point) == 2:
-        return "easting {:.0f}, northing {:.0f}".format(*point)
-    latitude, longitude = to_degrees(point[None])[0]
-    return f"{abs(latitude):.2f}° {'NS'[int(latitude < 0)]}, {abs(longitude):.2f}° {'EW'[int(longitude < 0)]}"
-
-
-def _east_north(points: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """Metres from `centre`, on the plane that touches the Earth there."""
+def _flat(centre: np.ndarray, photos: np.ndarray, asked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Metres east and north, on the plane that touches the Earth at `centre`."""
     if len(centre) == 2:
-        return points - centre
+        return photos, asked
     longitude = math.atan2(centre[1], centre[0])
     east = np.array([-math.sin(longitude), math.cos(longitude), 0])
-    return (points - centre) @ np.c_[east, np.cross(centre / np.linalg.norm(centre), east)]
+    axes = np.c_[east, np.cross(centre / np.linalg.norm(centre), east)]
+    return photos[photos @ centre > 0] @ axes, asked @ axes  # the far side of the Earth would show through
 
 
-def _drawn(title: str, photos: np.ndarray, asked: np.ndarray, members: np.ndarray, unit: str | None) -> PlaceMap:
-    """Fitted to the queries, with north up."""
+def _drawn(
+    size: tuple[int, int], photos: np.ndarray, asked: np.ndarray, shown: np.ndarray, unit: str | None
+) -> PlaceMap:
+    """Fitted to the queries that are `shown`, with north up."""
+    asked = asked[shown]
     extent = np.ptp(asked, axis=0)
-    span = extent.max() or 100.0
-    zoom = (_SIDE - 2 * _MARGIN) / span
-    size = np.array([_SIDE, round(zoom * extent[1]) + 3 * _MARGIN])  # the last margin is the scale's
+    zoom = 1 / ((extent / np.subtract(size, 2 * _MARGIN)).max() or 0.5)
 
     def placed(points: np.ndarray) -> np.ndarray:
-        from_middle = (points - asked.min(axis=0) - extent / 2) * (zoom, -zoom)
-        return np.rint(from_middle + (size - (0, _MARGIN)) / 2).astype(int)
+        return np.rint((points - asked.min(axis=0) - extent / 2) * (zoom, -zoom) + np.divide(size, 2)).astype(int)
 
     dots = placed(photos)
     dots = np.unique(dots[((dots >= 0) & (dots <= size)).all(axis=1)] // 2 * 2, axis=0)
-    marks = [Mark(*mark) for mark in np.c_[members, placed(asked)].tolist()]
-    bar = 10 ** math.floor(math.log10(max(span / 2, 1)))
-    scale = (round(bar * zoom, 1), distance_in_words(bar, unit)) if unit and bar < span else None
-    return PlaceMap(title, _SIDE, int(size[1]), dots.tolist(), marks, scale)
+    bar = 10 ** math.floor(math.log10(size[0] / 2 / zoom))
+    scale = (round(bar * zoom, 1), distance_in_words(bar, unit)) if unit and bar >= 1 else None
+    return PlaceMap(size, dots.tolist(), np.c_[shown, placed(asked)].tolist(), scale)

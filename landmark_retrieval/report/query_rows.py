@@ -68,7 +68,7 @@ def _tiles(query: Query, top: list[str], truth: Truth, geography: Geography | No
     tiles = [Tile(query.photo, "query", "query")]
     for rank, name in enumerate(top, 1):
         verdict = "right" if name in truth.positives else "ignored" if name in truth.ignored else "wrong"
-        away = f", {_away(name, query, geography)}" if geography and not Path(name).is_absolute() else ""
+        away = f"\n{_away(name, query, geography)}" if geography and not Path(name).is_absolute() else ""
         tiles.append(Tile(name, verdict, f"{rank}. {verdict}{away}"))
     return tiles
 
@@ -77,7 +77,7 @@ def _place_row(query: Query, top: list[str], score: QueryScore, geography: Geogr
     truth = query.truth[score.setting]
     unseen = sorted(truth.positives - {*top, query.photo})
     nearest = np.argsort(geography.distances(query.photo, unseen), kind="stable")[:_MOST_MISSED]
-    missed = [Tile(unseen[at], "missed", f"missed, {_away(unseen[at], query, geography)}") for at in nearest]
+    missed = [Tile(unseen[at], "missed", f"missed\n{_away(unseen[at], query, geography)}") for at in nearest]
     first = f", the first at rank {score.rank:,}" if score.rank else ", not found" if score.positives else ""
     summary = f"{score.positives or 'none'} within {geography.within}{first}"
     return Row(query.name, summary, _tiles(query, top, truth, geography), missed=missed)

@@ -112,7 +112,7 @@ def test_the_map_of_places_has_north_up_and_leads_to_the_positives_that_were_mis
 
     seen = open_in_chromium(tmp_path / "report.html")
 
-    overview, (hit, near, miss), (oslo,) = seen["marks"]
+    overview, (miss, hit, near), (oslo,) = seen["marks"]
     assert (len(overview), oslo["heading"]) == (4, "oslo.jpg none within 25 m")
     assert [(mark["symbol"], mark["heading"]) for mark in (hit, near, miss)] == [
         ("#hit", "hit.jpg 1 within 25 m, the first at rank 1"),
@@ -125,7 +125,7 @@ def test_the_map_of_places_has_north_up_and_leads_to_the_positives_that_were_mis
     missed = seen["rows"][0][-1]
     assert (missed["verdict"], missed["name"]) == ("missed", "11.jpg")
     assert missed["colour"] == pytest.approx((220, 0, 0), abs=6)
-    assert seen["captions"][:2] == ["query", "1. wrong, 1.7 km"]
+    assert seen["captions"][:2] == ["query", "1. wrong\n1.7 km"]
     assert (seen["fetched"], seen["width"] <= 360) == (0, True)
 
 
