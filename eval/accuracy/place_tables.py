@@ -1,4 +1,4 @@
-"""The table of docs/places.md."""
+"""The tables of docs/places.md."""
 
 
 def place_recall(result):
@@ -8,4 +8,14 @@ def place_recall(result):
         yield name, case["no_positive"], *(" / ".join(f"{figure:.1f}" for figure in recall) for recall in recalls)
 
 
-TABLES = {"place_recall": ("place_recall", place_recall)}
+def place_scale(result):
+    yield "Photos", "Queries", "Seconds", "Peak memory"
+    yield (
+        f"{result['photos']:,}",
+        f"{result['queries']:,}",
+        f"{result['seconds']:.0f}",
+        f"{result['megabytes']:,.0f} MB",
+    )
+
+
+TABLES = {table.__name__: (table.__name__, table) for table in (place_recall, place_scale)}

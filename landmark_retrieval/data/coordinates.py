@@ -89,9 +89,10 @@ def _require_plausible(part: Coordinates) -> None:
         )
     if part.kind == "metres":
         small = (sizes.min(axis=1) <= 90) & (sizes.max(axis=1) <= 360)
-        # Whole degrees are too coarse to be meant. A site's own grid runs on past 360, where UTM starts at 100,000.
-        suspect = small & (sizes % 1 > 0).any(axis=1)
-        if suspect.any() and not (~small & (sizes.max(axis=1) < 100_000)).any():
+        suspect = small & (sizes % 1 > 0).any(axis=1)  # whole degrees are too coarse to be meant
+        # A site's own grid runs on past 360. UTM starts at 100,000, and -9999, -9999 stands for no position.
+        on_site = ~small & (sizes.max(axis=1) < 100_000) & (sizes[:, 0] != sizes[:, 1])
+        if suspect.any() and 10 * on_site.sum() < small.sum():
             raise UserError(
                 f"{_first(part, suspect)}, which looks like degrees, not metres. Give degrees in CSV columns named "
                 "latitude and longitude. If these are metres on a small site, add 1000 to them all."
@@ -129,7 +130,7 @@ def _utm_to_degrees(part: Coordinates) -> np.ndarray:
     import utm
 
     zones, degrees = _parsed_zones(part), np.empty_like(part.values)
-    if unplaced := list(compress(part.names, ~zones.all(axis=1))):
+    if unplaced := part.only(zones.prod(axis=1) == 0).names:
         raise UserError(
             f"{part.source} gives easting and northing without a whole UTM zone ({some(unplaced, 3)}), so they cannot "
             "be compared with degrees or with other zones. Add a column zone, like 30U, or give latitude and longitude."

@@ -12,7 +12,7 @@ from landmark_retrieval.data.coordinates import Coordinates
 from landmark_retrieval.threads import cores, threaded_map
 
 # @easting@northing@zone number@zone letter@…, as Pitts30k and MSLS are shared. All but the first two may be missing.
-_IN_NAME = re.compile(r"@(-?[0-9]+\.?[0-9]*)@(-?[0-9]+\.?[0-9]*)(?:@([0-9]{1,2})@(?:([A-Za-z])@)?|@|\.[^@]*$)")
+_IN_NAME = re.compile(r"@(-?[0-9]+\.?[0-9]*)@(-?[0-9]+\.?[0-9]*)(?:@([0-9]{1,2})@([A-Za-z]?)@|@|\.[^@]*$)")
 _NUMBER = re.compile("[0-9]+")
 _NOWHERE = math.nan, math.nan
 

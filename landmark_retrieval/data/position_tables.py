@@ -47,8 +47,8 @@ def read_position_table(table: Path) -> Coordinates:
     """Its photos in the order of its rows. A row that is repeated counts once."""
     if not (found := position_columns(table)):
         raise UserError(
-            f"{table} needs the columns latitude and longitude, easting and northing, or frame. "
-            f"It has {', '.join(column_names(table, [PATH_COLUMN]))}."
+            f"{table} needs the columns latitude and longitude, easting and northing, or frame; or, for classes, "
+            f"label. It has {', '.join(column_names(table, [PATH_COLUMN]))}."
         )
     kind, titles = found
     spelt = path_speller(table)
@@ -77,6 +77,9 @@ def read_position_table(table: Path) -> Coordinates:
         values = np.split(read_numbers(columns["easting"] + columns["northing"], where), 2)
     else:
         values = [read_numbers(columns["frame"], where), np.zeros(len(rows))]
+        if (fractional := np.abs(np.modf(values[0])[0]) > 0).any():
+            index = int(fractional.argmax())
+            raise UserError(f"{where(index)}: the frame {columns['frame'][index]!r} must be a whole number, like 1200.")
     blank = [""] * len(rows)
     zones = np.strings.add(columns.get("zone") or columns.get("route", blank), columns.get("letter", blank))
     return Coordinates(table, table.parent, list(rows), kind, np.stack(values, axis=1), zones)

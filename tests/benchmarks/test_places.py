@@ -167,3 +167,13 @@ def test_a_query_does_not_find_itself(tmp_path):
 def test_wrong_options_are_refused(name, options, message, street, tmp_path):
     with pytest.raises(UserError, match=message):
         evaluate(name, tmp_path, descriptors=save(tmp_path, *street[2:]), **options)
+
+
+def test_a_subset_keeps_the_queries_whose_right_photos_are_gone(street, tmp_path):
+    database, queries, rows, query_rows = street
+    (tmp_path / "database_descriptors.txt").write_text("\n".join(f"database/{row}.jpg" for row in range(30)))
+    descriptors = save(tmp_path, rows[:30], query_rows)
+    with pytest.raises(UserError, match="30 of the 90 photos"):
+        evaluate("places", tmp_path, descriptors=descriptors)
+    found = evaluate("places", tmp_path, descriptors=descriptors, subset=True)
+    assert found.recall == literal_recall(database[:30], queries, rows[:30], query_rows)

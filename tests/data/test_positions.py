@@ -70,6 +70,8 @@ def test_degrees_read_alike_however_they_were_saved(text, tmp_path):
         ("path,easting,northing\na.jpg,-0.12,51.5\nb.jpg,-0.13,51.6", "looks like degrees"),
         ("path,x,y\na.jpg,35.68,139.76\nb.jpg,0,0", "looks like degrees"),
         ("path,easting,northing\na.jpg,700576,5707154\nb.jpg,-0.13,51.6", "'b.jpg' at -0.13, 51.6"),
+        ("path,x,y\na.jpg,35.68,139.76\nb.jpg,-9999,-9999", "looks like degrees"),
+        ("path;frame\na.jpg;15\nb.jpg;1.200", "line 3: the frame '1.200'"),
         ("path,lat,lon\na.jpg,5707154,700576", "no latitude and longitude"),
         ("path,lat,lon\na.jpg,139.76,35.68", "other way round"),
         ("path,lat,lon\na.jpg,51.5 E,0.1 N", "line 2: '51.5 E' is not an angle"),
@@ -141,6 +143,16 @@ def test_names_give_positions_and_zones(tmp_path):
     assert 400_000 < math.dist(*points(tmp_path)) < 430_000  # the same numbers, one zone apart
     (tmp_path / names[1]).rename(tmp_path / "@700003@5700004.jpg")
     assert points(tmp_path).tolist() == [[700000, 5700000], [700003, 5700004]]
+
+
+def test_a_number_after_the_northing_is_no_zone(tmp_path):
+    for number in 1, 2:
+        (tmp_path / f"@70000{number}@5700000@{number}@.jpg").touch()
+    assert math.dist(*points(tmp_path)) == 1
+
+
+def test_a_sites_own_grid_is_in_metres(tmp_path):
+    assert math.dist(*points(table(tmp_path, "path,x,y\na,0.5,1.5\nb,300.5,401.5"))) == 500
 
 
 def test_a_sequence_shared_as_points_on_a_line_keeps_its_first_photo(tmp_path):
