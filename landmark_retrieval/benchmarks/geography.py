@@ -18,7 +18,7 @@ class Geography:
     @property
     def within(self) -> str:
         """The radius in words."""
-        return f"{self.radius:g} {self.unit}"
+        return f"{self.radius:g} {self.unit}".removesuffix("s" if self.radius == 1 else "")
 
     def of(self, names: Iterable[str]) -> np.ndarray:
         """The points of some photos."""

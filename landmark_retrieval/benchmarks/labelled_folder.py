@@ -49,7 +49,7 @@ def read_apart(protocol: Protocol, database: Path, queries: Path) -> Benchmark:
         members[label].append(name)
     truths = {label: {"all": Truth(frozenset(members[label] if label else ()))} for label in set(asked.values())}
     listed = [Query(name, name, label, truths[label], left_out=name in searched) for name, label in asked.items()]
-    root, order = database.parent.absolute(), f"the rows of {database.name}" if database.is_file() else "sorted names"
+    root, order = database.parent.resolve(), f"the rows of {database.name}" if database.is_file() else "sorted names"
     files = files_on_disk(root, searched | asked)
     return Benchmark(protocol, list(searched), listed, order, root=root, files=files, labels=searched)
 

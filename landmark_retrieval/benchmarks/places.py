@@ -25,6 +25,7 @@ _USUAL_RADIUS = {"m": 25.0, "frames": 10.0}
 # How far a stretch of street reaches from its middle. Beyond two radii queries share no positive, but they still
 # share the buildings in view, the camera and the weather.
 _RADII_IN_REACH, _LEAST_REACH = 4, {"m": 100.0, "frames": 10.0}
+_FEWEST_STRETCHES = 6
 
 
 def protocol(radius: float | None = None, frames: bool = False) -> Protocol:
@@ -62,7 +63,7 @@ def _read(radius: float | None, frames: bool, protocol: Protocol, folder: Path, 
             f"No query in {asked.source} has a photo of {database.source} within {radius:g} {unit}. "
             "Check that both give their positions in the same way, or pass a larger --radius."
         )
-    root, rows = folder.absolute(), {name: row for row, name in enumerate([*database.names, *asked.names])}
+    root, rows = folder.resolve(), {name: row for row, name in enumerate([*database.names, *asked.names])}
     benchmark = Benchmark(
         protocol,
         database.names,
@@ -78,6 +79,8 @@ def _read(radius: float | None, frames: bool, protocol: Protocol, folder: Path, 
         if names:
             note = f"Left out {len(names):,} {what} without a position, or at 0, 0: {some(names, 3)}."
             benchmark = benchmark.noting(note)
+    if 1 < (count := len(set(middles))) < _FEWEST_STRETCHES:
+        benchmark = benchmark.noting(f"The queries lie on only {count} stretches, too few to trust the interval.")
     return noting_copied_queries(benchmark)
 
 

@@ -37,8 +37,13 @@ def names_below(part: Path, paths: Sequence[str]) -> list[str]:
     """A part's photos as paths below the benchmark's folder. Those in a CSV file may start from the part's own."""
     folder, own = part.parent.absolute(), part.with_suffix("")
     is_own = part.is_dir() or any((own / path).is_file() and not (folder / path).is_file() for path in paths[:20])
-    prefix = f"{own.name}/" if is_own else ""
-    return [posix(os.path.relpath(path, folder)) if os.path.isabs(path) else prefix + path for path in paths]  # noqa: PTH117
+    prefix, real = f"{own.name}/" if is_own else "", folder.resolve()
+
+    def relative(path: str) -> str:
+        # A name that starts with ".." leads out of the real folder, and not out of a link to it.
+        return posix(os.path.relpath(path, folder if path.startswith(f"{folder.as_posix()}/") else real))
+
+    return [relative(path) if os.path.isabs(path) else prefix + path for path in paths]  # noqa: PTH117
 
 
 def files_on_disk(root: Path, names: Iterable[str]) -> dict[str, str]:

@@ -34,7 +34,9 @@ class PlaceMap:
 def distance_in_words(distance: float, unit: str) -> str:
     if unit == "m":
         return f"{distance:.0f} m" if distance < 1000 else f"{distance / 1000:,.1f}".removesuffix(".0") + " km"
-    return f"{distance:,.0f} {unit}" if distance < BETWEEN_ROUTES else "another route"
+    if distance >= BETWEEN_ROUTES:
+        return "another route"
+    return "1 frame" if distance == 1 else f"{distance:,.0f} frames"
 
 
 def place_maps(geography: Geography, database: Sequence[str], queries: Sequence[str]) -> list[PlaceMap]:

@@ -104,6 +104,7 @@ def test_the_radius_of_a_sequence_is_in_frames(in_names, tmp_path):
     scored = [evaluate("places", tmp_path, descriptors=descriptors, radius=r, frames=in_names) for r in (0, 2, 3)]
     assert [each.recall["1"] for each in scored] == [5, 15, 100]
     assert scored[1].results[0].protocol["radius"] == "2 frames"
+    assert "only 2 stretches" in scored[1].results[0].notes[0]
 
 
 def test_more_frames_of_the_same_streets_do_not_narrow_the_interval(tmp_path):
@@ -144,6 +145,15 @@ def test_a_model_its_stores_and_a_reranker_are_scored(tiny_model, photo_classes,
     assert by_model.recall == evaluate("places", tmp_path, **stores).recall == {"1": 100, "5": 100, "10": 100}
     reversed_ = evaluate("places", tmp_path, model=tiny_model, rerank=f"{tmp_path}/worst.py:first")
     assert reversed_.recall == {"1": 0, "5": 0, "10": 100}
+
+
+def test_photos_outside_a_linked_folder_are_found(tiny_model, photo_classes, tmp_path):
+    (real := tmp_path / "deep/down").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(real)
+    for part, view in ("database", 0), ("queries", 1):
+        rows = [f"{photo_classes}/class_{place}/{view}.jpg,700000,{5_700_000 + 100 * place}" for place in range(3)]
+        (real / f"{part}.csv").write_text("\n".join(["path,easting,northing", *rows]))
+    assert evaluate("places", tmp_path / "link", model=tiny_model).recall["1"] == 100
 
 
 def test_a_query_does_not_find_itself(tmp_path):
