@@ -39,7 +39,7 @@ def picture(group: int) -> Image.Image:
 
 def write(folder: Path, rows: int, progress: Any, started: Any) -> None:
     with LiveStore(folder / "store", runtime=RUNTIME) as live:
-        started.set()
+        started.send(None)
         while True:
             while (old := progress[REMOVED] + 1) < progress[ADDED] - 1:
                 progress[REMOVING] = old
@@ -90,9 +90,10 @@ def run(folder: Path, rows: int, kills: int) -> dict:
         readers = [pool.submit(read, live, progress, done, seed) for seed in range(READERS)]
         try:
             for _ in range(kills):
-                writer = context.Process(target=write, args=(folder, rows, progress, started := context.Event()))
+                has_started, started = context.Pipe(duplex=False)
+                writer = context.Process(target=write, args=(folder, rows, progress, started))
                 writer.start()
-                started.wait(120)
+                has_started.poll(120)
                 time.sleep(rng.uniform(0, 2))
                 writer.kill()
                 writer.join()

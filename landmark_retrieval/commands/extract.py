@@ -104,25 +104,27 @@ def extract(
         raise UserError("--add drops no photos, so it does not go with --prune. `remove` takes photos out.")
     out = path_of(out)
     manifest = existing_manifest(out)
-    root, names = find_photos(photos, root, Path(manifest.root) if manifest else None)
+    folder, names = find_photos(photos, root, Path(manifest.root) if manifest else None)
     if not names:
-        raise UserError(f"There are no photos in {root}.")
+        raise UserError(f"There are no photos in {folder}.")
     given = None if model is None else resolve_together(model)
     if manifest is not None:
         describer = _model_of_store(out, manifest, given, runtime)
     elif given is not None:
         describer = _load_model(given, runtime)
     else:
-        describer = _make_model(root, names, config, runtime)
+        describer = _make_model(folder, names, config, runtime)
     if config is not None and (manifest is not None or given is not None):
         require_made_from(out / STORE_MODEL if given is None else given, recipe(config))
     distributed.barrier()  # all have looked at the store before the first one changes it
     if add and manifest is not None and manifest.catalogue is not None:
-        update = add_photos(store := open_store(out), root, names, describer)
+        store = open_store(out)
+        has_moved = root is not None and not store.root.is_dir()
+        update = add_photos(store, folder, names, describer, folder.resolve() if has_moved else store.root)
         distributed.on_first(lambda: keep_index_up(store.latest()))
     else:
         as_stored = manifest is not None and manifest.as_stored
-        update = update_store(out, root, names, describer, as_stored=as_stored, prune=prune)
+        update = update_store(out, folder, names, describer, as_stored=as_stored, prune=prune)
         distributed.on_first(lambda: keep_index_up(open_store(out), repair=True))
     if update.turned and predates_turn_check(out / STORE_MODEL):
         progress.say(

@@ -34,7 +34,7 @@ class _Revision(NamedTuple):
     """`stamp` is the text of the store's manifest and of its index's listing, from before they were opened."""
 
     stamp: tuple[bytes, bytes]
-    index: CompressedIndex | None
+    compressed: CompressedIndex | None
     searcher: Searcher
 
 
@@ -60,7 +60,7 @@ class LiveStore:
         self._search, self._upkeep = SharedSearch(runtime.device), ThreadPoolExecutor(1)
         self._refreshing, self._writing, self._closed = threading.Lock(), threading.Lock(), False
         self._revision = self._next_revision(opened, None)
-        if self._revision.index is None and len(opened) * opened.manifest.dim > _WORTH_AN_INDEX:
+        if self._revision.compressed is None and len(opened) * opened.manifest.dim > _WORTH_AN_INDEX:
             progress.say(f"Each search reads all {len(opened):,} descriptors. `index` would make it faster.")
 
     def search(
@@ -115,7 +115,7 @@ class LiveStore:
         if _stamp(self._revision.searcher.store) != self._revision.stamp:
             with self._refreshing:
                 if _stamp((last := self._revision).searcher.store) != last.stamp:
-                    self._revision = self._next_revision(last.searcher.store, last.index)
+                    self._revision = self._next_revision(last.searcher.store, last.compressed)
         return self._revision.searcher
 
     def close(self) -> None:
@@ -155,7 +155,7 @@ class LiveStore:
         """In the background, since building a segment takes seconds and search is right without it."""
         try:
             keep_index_up(self._revision.searcher.store.latest())
-        except (UserError, OSError) as error:
+        except Exception as error:  # no caller is there to receive it
             progress.say(f"The index of {self.path} could not be brought up to date: {error}")
 
 

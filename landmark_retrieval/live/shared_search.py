@@ -14,10 +14,10 @@ _FEW_QUERIES, _MOST_REQUESTS = 8, 32
 
 
 class _Kind(NamedTuple):
-    """What look-ups must have in common to be done together. Without an `index` they are exact."""
+    """What look-ups must have in common to be done together. Without a `compressed` index they are exact."""
 
     store: Store
-    index: CompressedIndex | None
+    compressed: CompressedIndex | None
     k: int
 
 
@@ -37,7 +37,7 @@ class SharedSearch:
         self._gatherer.close()
 
     def _together(self, kind: _Kind, requests: list[np.ndarray]) -> list[Best]:
-        if kind.index is not None:
+        if kind.compressed is not None:
             import faiss
 
             faiss.omp_set_num_threads(1)  # for this thread only; more would spin on the cores that describe
@@ -46,6 +46,6 @@ class SharedSearch:
         return list(zip(np.split(scores, ends), np.split(rows, ends), strict=True))
 
     def _search(self, kind: _Kind, queries: np.ndarray) -> Best:
-        if kind.index is None:
+        if kind.compressed is None:
             return searcher(kind.store, True, self._device, len(queries))(queries, kind.k)
-        return kind.index.search(queries, kind.k)
+        return kind.compressed.search(queries, kind.k)

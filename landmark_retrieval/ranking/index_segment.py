@@ -38,7 +38,7 @@ class Segment:
         count = min(self.candidates + 4 * max(0, k - _TUNING_K), self.lists.ntotal)
         settings: dict[str, Any] = {"nprobe": min(probes, self.list_count)}  # with more, every row gets one score
         if allowed is not None:
-            settings["sel"] = faiss.IDSelectorBitmap(allowed)
+            settings["sel"] = faiss.IDSelectorBitmap(len(allowed), faiss.swig_ptr(allowed))
         return self.lists.search(queries, count, params=faiss.SearchParametersIVF(**settings))[1]
 
     @property

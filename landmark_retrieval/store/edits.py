@@ -32,7 +32,7 @@ def add_photos(
     folder: Path,
     photos: Sequence[str],
     describer: "Describer | Callable[[], Describer]",
-    root: Path | None = None,
+    root: Path,
 ) -> Update:
     """Describe those of `photos` that are new or changed, and commit them. Every torchrun process calls this.
 
@@ -40,10 +40,11 @@ def add_photos(
         earlier: The store at any revision. Only what has changed since is read.
         photos: Their names below `folder`, as `find_photos` gives them.
         describer: As for `update_store`.
-        root: Where the store's photos are, if they have moved.
+        root: Where the store's photos are.
     """
-    root, data = root or earlier.root, earlier.path / DATA
-    names = names_from_root(folder, photos, root)
+    if not root.is_dir():  # under names from a root that has moved, known photos would be added a second time
+        raise UserError(f"The photos of the store {earlier.path} are not in {root}. Say where they are with --root.")
+    names, data = names_from_root(folder, photos, root), earlier.path / DATA
     if not callable(describer):
         require_same_model(earlier.path, earlier.manifest, describer.model.fingerprint())
     store: Store  # these three are set in the first process only

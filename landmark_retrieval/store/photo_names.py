@@ -1,7 +1,7 @@
 """What a store calls a photo: its POSIX path from the root. That of one added from elsewhere begins with `../`."""
 
 # Paths stay strings, since lists have millions.
-# ruff: noqa: PTH100, PTH110
+# ruff: noqa: PTH100
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,9 +35,8 @@ def added_from_elsewhere(store: Contents, root: Path) -> list[str]:
     """The names, from `root`, of the photos outside the store's root that are still there. No listing finds them."""
     last_root, names = Path(store.manifest.root), []
     for name in store.amended.names_from(_OUTSIDE):
-        if os.path.exists(root / name):
-            names.append(name)
-        elif os.path.exists(path := os.path.normpath(last_root / name)):
+        places = (os.path.normpath(folder / name) for folder in (root, last_root))  # it may have moved with the root
+        if path := next(filter(os.path.exists, places), None):
             names.append(_relative(path, root))
     return names
 

@@ -78,7 +78,7 @@ class _Shard:
     def _copied(self, rows: Any) -> np.ndarray:
         values = np.empty((len(rows), self._values.shape[1]), VALUE)
         for value, offset in zip(values, (rows * self._values.strides[0]).tolist(), strict=True):
-            os.preadv(self._file, [value], offset)
+            os.preadv(self._file, [value.data], offset)
         return values
 
     def _passed(self) -> np.ndarray:

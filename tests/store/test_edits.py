@@ -63,6 +63,14 @@ def test_a_photo_from_outside_the_root_stays_until_its_file_goes(path, photos, t
     assert extract(moved, out=path).dropped == 1
 
 
+def test_photos_that_have_moved_are_not_added_a_second_time(path, photos, tmp_path):
+    moved = photos.rename(tmp_path / "moved")
+    with pytest.raises(UserError, match="--root"):
+        add(moved, path)
+    result = add([moved / "class_0", paint(moved / "new.png")], path, root=moved)
+    assert (result.described, result.unchanged, open_store(path).names) == (1, 4, list_photos(moved))
+
+
 def test_a_root_reached_through_a_link_gives_the_same_names(path, photos, tmp_path):
     (tmp_path / "link").symlink_to(photos)
     assert add(tmp_path / "link/class_0", path).unchanged == 4
