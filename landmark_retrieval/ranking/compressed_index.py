@@ -37,12 +37,9 @@ class CompressedIndex:
     def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         k = min(k, len(self.store))
         proposed = np.hstack([segment.propose(queries, k, self._allowed) for segment in self.segments.values()])
-        newest = self._best_of_newest(queries, k)
-        scores, indices = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
+        rows = np.hstack([self.store.amended.positions_of(proposed), self._best_of_newest(queries, k)])
         short = (proposed >= 0).sum(axis=1) < min(k, len(self.store) - len(self._newest))
-        for at in np.flatnonzero(~short):
-            rows = self.store.amended.positions_of(proposed[at][proposed[at] >= 0])
-            scores[at], indices[at] = best_of(self.store, queries[at], np.concatenate([rows, newest[at]]), k)
+        scores, indices = best_of(self.store, queries, rows, k)
         if short.any():
             scores[short], indices[short] = top_k(queries[short], self.store.blocks(), k)
         return scores, indices

@@ -15,6 +15,7 @@ from landmark_retrieval.store.shards import Rows
 _TARGET_RECALL, _TUNING_QUERIES, _TUNING_K = 0.98, 500, 11  # ten neighbours, and the query's own row
 _LONGEST, _PROJECTED = 2048, 1024
 _ROUNDS, _MOST_CANDIDATES = 10, 4096
+_VALUES_AT_ONCE = 3 << 20
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,15 @@ class Segment:
         return faiss.extract_index_ivf(self.lists).nlist
 
 
-def best_of(store: Store, query: np.ndarray, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The exact scores and the rows of the best `k` of some `rows`. Ties go to the lower row."""
-    rows = np.sort(rows)
-    scores = np.vecdot(store.rows(rows), query)
-    order = np.argsort(-scores, kind="stable")[:k]
-    return scores[order], rows[order]
+def best_of(store: Store, queries: np.ndarray, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """As `top_k`, but each query is compared with its own (Q, C) `rows`. A row of −1 stands for none, and scores −∞."""
+    rows, scores = np.sort(rows), np.empty(rows.shape, np.float32)
+    step = max(1, _VALUES_AT_ONCE // (rows.shape[1] * queries.shape[1]))
+    for group in (slice(at, at + step) for at in range(0, len(rows), step)):
+        scores[group] = np.vecdot(store.rows(rows[group]), queries[group, None])
+    scores[rows < 0] = -np.inf
+    order = np.argsort(-scores, kind="stable")[:, :k]
+    return np.take_along_axis(scores, order, 1), np.take_along_axis(rows, order, 1)
 
 
 def build_segment(store: Store, positions: np.ndarray) -> Segment:
@@ -136,9 +140,6 @@ def _tune(segment: Segment, store: Store, queries: np.ndarray, truth: np.ndarray
 
 def _measured(segment: Segment, store: Store, queries: np.ndarray, truth: np.ndarray) -> Segment:
     """Compared by score, so that one duplicate is as good as another; each query's own row does not count."""
-    found = 0
-    for query, serials, least in zip(queries, segment.propose(queries, _TUNING_K), truth[:, -1], strict=True):
-        scores = best_of(store, query, store.amended.positions_of(serials[serials >= 0]), _TUNING_K)[0]
-        found += int(np.count_nonzero(scores[1:] >= least - 1e-5))
-    wanted = truth[:, 1:].size
-    return replace(segment, recall=found / wanted if wanted else 1.0)
+    rows = store.amended.positions_of(segment.propose(queries, _TUNING_K))
+    found = (best_of(store, queries, rows, _TUNING_K)[0] >= truth[:, -1:] - 1e-5)[:, 1:]
+    return replace(segment, recall=float(found.mean()) if found.size else 1.0)

@@ -99,7 +99,7 @@ class AmendedCatalogue:
         return held
 
     def positions_of(self, serials: np.ndarray) -> np.ndarray:
-        """Where the photos with these serial numbers are. Each must be held."""
+        """Where the photos with these serial numbers are. Each must be held, or be −1, which stays −1."""
         in_added = self.added.positions_of(serials)
         positions = self._from_base(self.base.positions_of(serials))
         positions[in_added >= 0] = self._added_at[in_added[in_added >= 0]]
