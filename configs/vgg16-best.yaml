@@ -8,15 +8,17 @@ train:
   frozen: 4
   augment: false
   warmup: 10
-  backbone_rate: 3.0e-5
-  head_rate: 1.0e-3
-  decay: 0.1
+  backbone_rate: 5.0e-5
+  head_rate: 1.7e-3
+  decay: 0.2
+  blend: 0.8
 mining:
   classes: 64
-  photos: 8
+  photos: 6
+  close_ups: 24
 validation:
   classes: 20
   photos: 16
-  every: 50
+  every: 200
 whitening:
   dim: 0

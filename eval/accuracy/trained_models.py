@@ -11,10 +11,6 @@ CLASS_TOKEN = {"model.head": "token", "init.upright": False}
 MODELS = {
     "init-quick": (init, "quick", {}),
     "train-quick": (train, "quick", {}),
-    "train-2x2": (train, "quick", {"model.pools": [2]}),
-    "train-3x3": (train, "quick", {"model.pools": [3]}),
-    "train-hard": (train, "quick", {"mining.kind": "hard"}),
-    "train-semi-hard": (train, "quick", {"mining.kind": "semi-hard"}),
     "init-vgg16-best": (init, "vgg16-best", {}),
     "train-vgg16-best": (train, "vgg16-best", {}),
     "init-resnet50": (init, "quick", {"model.backbone": "resnet50.tv_in1k", "model.head": "gem"}),
@@ -34,7 +30,9 @@ def parser(description: str) -> argparse.ArgumentParser:
 def make(work: Path, name: str):
     """What `init` or `train` returns. A finished one is not made again."""
     command, config, changes = MODELS[name]
-    return command(DATA / "landmarks", out=work / name, config=recipe(config, changes))
+    return command(
+        DATA / "landmarks", out=work / name, config=recipe(config, changes | {"train.cache": work / "frozen"})
+    )
 
 
 def score(model: Path, cache: Path, precision: str = "auto", **options):
