@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 
@@ -10,9 +11,15 @@ from landmark_retrieval.errors import UserError
 from landmark_retrieval.inference.host import shared
 
 
+@cache
+def cpu_has_avx512() -> bool:
+    """Whether torch uses it, which `ATEN_CPU_CAPABILITY` can forbid."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def cpu_has_bfloat16() -> bool:
     cpu = torch.cpu.get_capabilities()
-    return bool(cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
+    return cpu_has_avx512() and bool(cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
 
 
 def is_x86(device: torch.device) -> bool:
@@ -27,8 +34,8 @@ def choose_precision(
     can_int8 = has_int8 and is_x86(device)
     if asked == "int8" and not can_int8:
         raise UserError(
-            "--precision int8 needs a VGG, or a plain ResNet made after version 0.2.0, on an x86 CPU with AVX2. "
-            "Use auto."
+            "--precision int8 needs a VGG, a plain ViT such as DINOv2, or a plain ResNet made after version 0.2.0, "
+            "on an x86 CPU with AVX2. Use auto."
         )
     if asked not in (None, "auto"):
         return asked

@@ -51,7 +51,7 @@ class ObservedAttention(nn.Module):
         with _LastAttention() as last:
             tokens = self.stage(x)
         if last.operands is None or last.operands[2].transpose(1, 2).flatten(2).shape != tokens.shape:
-            raise UserError("The attended head cannot read this backbone's attention. Use model.head netvlad or token.")
+            raise UserError("The head cannot read this backbone's attention. Use model.head netvlad or token.")
         queries, keys, values, bias, scale = last.operands
         logits = (queries[:, :, :1].float() * keys.float()).sum(dim=3) * (scale or keys.shape[3] ** -0.5)
         logits = logits if bias is None else logits + bias[..., 0, :]

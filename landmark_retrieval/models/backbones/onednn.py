@@ -1,6 +1,6 @@
 """A transformer's matrix products on an x86 CPU, through the oneDNN kernels inside torch.
 
-On an AMD EPYC, torch's own attention and float32 products take twice as long or more.
+With AVX-512 on an AMD EPYC, torch's own attention and float32 products take twice as long or more.
 """
 
 from collections.abc import Callable
@@ -11,8 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-# Below, calls cost more than they save. Above, a head's scores are far larger than the cache.
-_TOKENS = range(128, 2049)
+from landmark_retrieval.inference.precisions import cpu_has_avx512
+
+# Up to so many tokens, the scores of all heads fit the cache. Past the second, one head's are far larger than it.
+_FEW_TOKENS, _MANY_TOKENS = 400, 2048
 
 
 def on_onednn(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -31,7 +33,7 @@ class _Redirected(TorchFunctionMode):
         if func is F.linear:
             return _linear(*args, **kwargs)
         if func is F.scaled_dot_product_attention and _is_plain(*args, **kwargs):
-            return _attention(*args)
+            return attention(*args)
         return func(*args, **kwargs)
 
 
@@ -42,14 +44,18 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def _is_plain(*tensors: Tensor, **options: Any) -> bool:
     has_options = any(isinstance(value, Tensor) or value for value in options.values())
-    return len(tensors) == 3 and not has_options and tensors[0].shape[2] in _TOKENS
+    return len(tensors) == 3 and not has_options
 
 
-def _attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    """(B, heads, tokens, D), one head at a time, so that its scores stay in cache."""
+def attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """Plain attention over (B, heads, tokens, D), in the way that is fastest for this CPU and so many tokens."""
+    are_few = queries.shape[2] <= _FEW_TOKENS
+    if not cpu_has_avx512() or queries.shape[2] > _MANY_TOKENS or (are_few and values.dtype == torch.float32):
+        return F.scaled_dot_product_attention(queries, keys, values)
     # A shift of all keys leaves the softmax as it is, and smaller scores lose less to rounding.
-    keys = keys - keys.mean(dim=2, keepdim=True)
-    operands = queries * keys.shape[3] ** -0.5, keys, values.mT
-    heads = (each.to(values.dtype).flatten(0, 1).contiguous() for each in operands)
-    mixed = [_linear(_linear(q, k).softmax(dim=1), v) for q, k, v in zip(*heads, strict=True)]
-    return torch.stack(mixed).unflatten(0, queries.shape[:2])
+    operands = queries * keys.shape[3] ** -0.5, keys - keys.mean(dim=2, keepdim=True), values
+    q, k, v = (each.to(values.dtype).flatten(0, 1) for each in operands)
+    if are_few:
+        return ((q @ k.mT).softmax(dim=2) @ v).unflatten(0, queries.shape[:2])
+    heads = zip(q.contiguous(), k.contiguous(), v.mT.contiguous(), strict=True)
+    return torch.stack([_linear(_linear(q, k).softmax(dim=1), v) for q, k, v in heads]).unflatten(0, queries.shape[:2])

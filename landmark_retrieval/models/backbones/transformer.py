@@ -1,16 +1,23 @@
 """Vision transformers that keep one grid of patches: ViT, DINOv2 and DINOv3, DeiT, EVA, BEiT."""
 
+from functools import cached_property, lru_cache
 from typing import Any
 
+import torch
+import torch.nn.functional as F
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
 from landmark_retrieval.config import Precision
+from landmark_retrieval.data.synthetic_facades import sample_facades
 from landmark_retrieval.inference.precisions import cpu_has_bfloat16, is_x86
 from landmark_retrieval.models.backbones.attention_readout import ObservedAttention, PlainReadout
 from landmark_retrieval.models.backbones.backbone import Backbone, Features, Stages
 from landmark_retrieval.models.backbones.onednn import on_onednn
 from landmark_retrieval.models.backbones.timm_networks import ForwardFeatures
+from landmark_retrieval.models.backbones.transformer_int8 import Int8Block
+
+_CLOSE = 0.98
 
 
 class Transformer(Backbone):
@@ -42,7 +49,57 @@ class Transformer(Backbone):
         grid = tokens[:, self.prefix :].unflatten(1, (size[0] // self.stride, size[1] // self.stride))
         return Features(grid.permute(0, 3, 1, 2), tokens[:, 0] if self.has_token else None, attention)
 
+    @property
+    def has_int8(self) -> bool:  # type: ignore[override]
+        blocks = list(self.stages)[1:-1]
+        return bool(blocks) and all(map(Int8Block.fits, blocks))
+
+    @torch.no_grad()
+    def int8_is_close(self) -> bool:
+        """By a trial on one small generated scene."""
+        embedded = self(torch.from_numpy(sample_facades(1, size=6 * self.stride)[0])[None].permute(0, 3, 1, 2), stop=1)
+        rounded = self(nn.Sequential(*self._int8_blocks)(embedded), start=len(self.stages) - 1)
+        return bool(F.cosine_similarity(rounded, self(embedded, start=1), dim=2).mean() > _CLOSE)
+
+    @cached_property
+    def _int8_blocks(self) -> list[nn.Module]:
+        return [Int8Block(block) for block in list(self.stages)[1:-1]]
+
     def fast_form(self, precision: Precision, backend: str) -> Stages:
+        if (
+            type(network := getattr(self.stages[0], "network", None)) is VisionTransformer
+            and network.pos_embed is not None
+        ):
+            _keep_position_tables(network)
+        if precision == "int8":
+            first, *_, last = self.stages
+            self.stages = nn.ModuleList([_InFloat32(first), *self._int8_blocks, _InFloat32(last)])
+            return self
         stages = super().fast_form(precision, backend)
         is_native = precision == "float32" or (precision == "bfloat16" and cpu_has_bfloat16())
         return on_onednn(stages) if is_native and is_x86(self.mean.device) else stages
+
+
+class _InFloat32(nn.Module):
+    """A stage that stays as it is among int8 ones."""
+
+    def __init__(self, stage: nn.Module) -> None:
+        super().__init__()
+        self.stage = stage
+
+    def forward(self, x: Tensor) -> Tensor:
+        return on_onednn(self.stage)(x)
+
+
+def _keep_position_tables(network: Any) -> None:
+    """timm resizes the position table for every batch, which takes a twelfth of a small photo's time."""
+    embed = network._pos_embed
+
+    @lru_cache(maxsize=32)
+    def table(grid: torch.Size) -> Tensor:
+        return embed(network.pos_embed.new_zeros(1, *grid))
+
+    def with_positions(patches: Tensor) -> Tensor:
+        return table(patches.shape[1:]) + F.pad(patches.flatten(1, 2), (0, 0, network.num_prefix_tokens, 0))
+
+    network._pos_embed = with_positions

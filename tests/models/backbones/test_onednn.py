@@ -9,9 +9,9 @@ from landmark_retrieval.models.backbones.onednn import on_onednn
 pytestmark = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="oneDNN is used on x86 alone")
 
 
-@pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"scale": 0.5}, {"attn_mask": torch.eye(150) == 0}])
+@pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"scale": 0.5}, {"attn_mask": torch.eye(450) == 0}])
 def test_attention_is_torchs_with_and_without_options(options):
-    operands = torch.randn(3, 2, 4, 150, 16, generator=torch.Generator().manual_seed(0)) + 2
+    operands = torch.randn(3, 2, 4, 450, 16, generator=torch.Generator().manual_seed(0)) + 2
 
     def attend(*operands):
         return F.scaled_dot_product_attention(*operands, **options)
@@ -20,8 +20,12 @@ def test_attention_is_torchs_with_and_without_options(options):
 
 
 @pytest.mark.parametrize(("precision", "cosine"), [("float32", 0.99999), ("bfloat16", 0.99)])
-def test_a_transformer_gives_the_descriptors_of_the_plain_module(precision, cosine):
+@pytest.mark.parametrize("options", [{}, {"reg_tokens": 2, "no_embed_class": True}])
+def test_a_transformer_gives_the_descriptors_of_the_plain_module(precision, cosine, options):
     torch.manual_seed(0)
-    model, pixels = Model(ModelConfig("test_vit", "token"), ImageConfig()), torch.rand(2, 3, 176, 208)
+    model, pixels = (
+        Model(ModelConfig("test_vit", "token", backbone_options=options), ImageConfig()),
+        torch.rand(2, 3, 176, 208),
+    )
     found = Describer(model, Runtime(device="cpu", precision=precision)).network([pixels])
     assert (found * model(pixels)).sum(dim=1).min() > cosine
