@@ -71,9 +71,9 @@ def _reorder(reranker: Reranker, run: Run, needs_photos: bool) -> Reorder:
         head = shortlist[: reranker.depth]
         if needs_photos:
             query_photo = run.photo(query.photo, None if run.whole_queries else query.box)
-            order, _ = reranker(vector, head, query_photo, [run.photo(name) for name in names[: len(head)]])
+            order = reranker(vector, head, query_photo, [run.photo(name) for name in names[: len(head)]]).order
         else:
-            order, _ = reranker(vector, head)
+            order = reranker(vector, head).order
         return np.concatenate([order, np.arange(len(head), len(shortlist))])
 
     return reorder

@@ -1,35 +1,73 @@
-"""How well two photos' local features agree, in looks and in layout."""
+"""How well two photos' local features agree, in looks and in geometry."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor
 
-from landmark_retrieval.data.photos.reading import BadPhoto, Photo, PhotoLike
-from landmark_retrieval.inference.describer import Describer, Output
-from landmark_retrieval.models.backbones.backbone import Features
+from landmark_retrieval.data.photos.reading import Box, Photo, PhotoLike
+from landmark_retrieval.inference.describer import Describer
+from landmark_retrieval.ranking.local_features import LocalFeatures, local_features
 
-_REACH, _SUPPORT = 2, 3
+_ZOOMS = 2 ** np.arange(-2, 2.1, 0.25, dtype=np.float32)
+_ANCHORS = 64
+_TOLERANCE = 0.1  # of a map's longer side
+_STIFFNESS = 2  # holds the affine map near the zoom, where the matches lie on a line
+# On landmarks, one pair of strangers in a hundred among the best results reaches these.
+_LEAST_SCORE, _LEAST_MATCHES = 0.085, 8
 _KEPT_BYTES = 512e6
 
 
-def agreement(first: np.ndarray, second: np.ndarray) -> float:
-    """From 0 to 1, for (N, 2 + D) local features: row and column on the map, then a unit vector.
+class Agreement(NamedTuple):
+    """What a query and a photo have in common. Pixels are those of each whole photo as a viewer shows it.
 
-    Mutual nearest neighbours are matches. One counts, by its similarity, if `_SUPPORT` others lie within
-    `_REACH` cells of it in both photos. Unlike one homography, that holds for buildings seen around a corner.
+    Attributes:
+        score: From 0 to 1, which is that of a photo with itself.
+        points: (M, 4) verified matches, as x and y in the query and then in the photo. There are none unless more
+            agree than would by chance.
+        box: Where the query lies in the photo, if there are points.
     """
-    similarities = first[:, 2:] @ second[:, 2:].T
+
+    score: float
+    points: np.ndarray
+    box: Box | None = None
+
+
+def agreement(query: LocalFeatures, photo: LocalFeatures) -> Agreement:
+    """Mutual nearest neighbours are matches. Those that follow one affine map count, by their similarity."""
+    similarities = query.vectors @ photo.vectors.T
     nearest = similarities.argmax(axis=1)
-    (mutual,) = np.nonzero(similarities.argmax(axis=0)[nearest] == np.arange(len(first)))
-    places = np.hstack([first[mutual, :2], second[nearest[mutual], :2]]).T
-    neighbours = (np.abs(places[:, :, None] - places[:, None]).max(axis=0) <= _REACH).sum(axis=1) - 1
-    verified = mutual[neighbours >= _SUPPORT]
-    return float(similarities[verified, nearest[verified]].clip(min=0).sum() / np.sqrt(similarities.size))
+    (mutual,) = np.nonzero(similarities.argmax(axis=0)[nearest] == np.arange(len(nearest)))
+    weights = similarities[mutual, nearest[mutual]].clip(min=0)
+    here, there = query.cells[mutual], photo.cells[nearest[mutual]]
+    affine, fits = _fit_affine(here, there, weights, _TOLERANCE * max(*query.grid, *photo.grid))
+    score = float(weights[fits].sum() / np.sqrt(similarities.size))
+    if score < _LEAST_SCORE or fits.sum() < _LEAST_MATCHES:
+        return Agreement(score, np.empty((0, 4)))
+    corners = np.array(list(product((0, query.grid[0]), (0, query.grid[1]), [1]))) @ affine
+    corners = photo.pixels(corners.clip(0, photo.grid))
+    points = np.hstack([query.pixels(here[fits]), photo.pixels(there[fits])])
+    return Agreement(score, points, tuple(np.concatenate([corners.min(axis=0), corners.max(axis=0)]).round().tolist()))
+
+
+def _fit_affine(here: np.ndarray, there: np.ndarray, weights: np.ndarray, tolerance: float) -> tuple[np.ndarray, ...]:
+    """The (3, 2) map from (M, 2) points `here`, with a column of ones, to `there`, and which of them follow it.
+
+    Photos are upright, so each zoom about each of the best matches is tried, and nothing is left to chance.
+    The one with the most support is then refined by least squares.
+    """
+    anchors = np.argsort(-weights, kind="stable")[:_ANCHORS]
+    shifts = (there - _ZOOMS[:, None, None] * here) @ np.array([1, 1j], np.complex64)
+    tolerances = tolerance * np.sqrt(_ZOOMS)
+    close = np.abs(shifts[:, None] - shifts[:, anchors, None]) <= tolerances[:, None, None]
+    zoom, anchor = np.unravel_index((close @ weights).argmax(), close.shape[:2])
+    fits, rows = close[zoom, anchor], np.column_stack([here, np.ones(len(here))])
+    prior = np.diag([_STIFFNESS, _STIFFNESS, 0])
+    affine = np.linalg.solve(
+        rows[fits].T @ rows[fits] + prior, rows[fits].T @ there[fits] + _ZOOMS[zoom] * prior[:, :2]
+    )
+    return affine, np.linalg.norm(rows @ affine - there, axis=1) <= tolerances[zoom]
 
 
 class Matcher:
@@ -37,27 +75,13 @@ class Matcher:
 
     def __init__(self, describer: Describer) -> None:
         self.describer = describer
-        self._image = replace(describer.model.image, sizes=(max(describer.model.image.sizes),))
-        self._kept: dict[Photo, np.ndarray] = {}
+        self._kept: dict[Photo, LocalFeatures] = {}
 
-    def __call__(self, query: PhotoLike, photos: Sequence[Photo]) -> np.ndarray:
+    def __call__(self, query: PhotoLike, photos: Sequence[Photo]) -> list[Agreement]:
         """The query's agreement with each photo file. One that cannot be read is an error."""
-        if sum(features.nbytes for features in self._kept.values()) > _KEPT_BYTES:
+        if sum(features.vectors.nbytes for features in self._kept.values()) > _KEPT_BYTES:
             self._kept.clear()
         new = [photo for photo in photos if photo not in self._kept]
-        step = partial(self.describer.network.oriented, self._local)
-        asked, *found = map(_array, self.describer.map(step, [query, *new], "Matching", self._image))
+        asked, *found = local_features(self.describer, [query, *new])
         self._kept.update(zip(new, found, strict=True))
-        return np.array([agreement(asked, self._kept[photo]) for photo in photos], np.float32)
-
-    def _local(self, resolutions: list[Features]) -> Tensor:
-        head, features = self.describer.network.head, resolutions[0]
-        cells, width = head.cells(features), features.map.shape[3]
-        vectors = F.normalize(head.local_map(features).float().flatten(2).mT, dim=2)
-        return torch.cat([torch.stack([cells // width, cells % width], dim=2), vectors], dim=2)
-
-
-def _array(output: Output | BadPhoto) -> np.ndarray:
-    if isinstance(output, BadPhoto):
-        raise output
-    return output.value.numpy()
+        return [agreement(asked, self._kept[photo]) for photo in photos]

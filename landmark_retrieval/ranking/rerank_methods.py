@@ -9,6 +9,8 @@ from msgspec import Meta
 Count = Annotated[int, Meta(ge=1)]
 Weight = Annotated[float, Meta(ge=0)]
 
+_COPY = 0.99
+
 
 @dataclass(frozen=True)
 class Expansion:
@@ -71,10 +73,19 @@ class Neighbours:
 
 @dataclass(frozen=True)
 class Local(Neighbours):
-    """`Neighbours`, after which `Reranker` gives the best `matched` photos `weight` times their local agreement."""
+    """`Neighbours`, joined with the local agreement of the `matched` nearest photos."""
 
-    matched: Count = 20
-    weight: Weight = 5 / 3
+    matched: Count = 40
+    weight: Weight = 2
+
+    def joined(self, scores: np.ndarray, cosines: np.ndarray, agreements: np.ndarray) -> np.ndarray:
+        """Shared neighbours find the rest of a landmark, but in a street they favour a run of like frames over the
+        one right frame. So the photo with the best evidence of its own comes first, after any copies of the query."""
+        own, scores = cosines + self.weight * agreements, scores + self.weight * agreements
+        leaders = np.argsort(-own, kind="stable")[: 1 + (cosines > _COPY).sum()]
+        if others := np.delete(scores, leaders).tolist():
+            scores[leaders] = own[leaders] + max(0, max(others) - np.delete(own, leaders).max())
+        return scores
 
 
 METHODS = {"neighbours": Neighbours, "local": Local, "expansion": Expansion, "superglobal": SuperGlobal}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -17,6 +17,7 @@ from landmark_retrieval.ranking.rerank_methods import METHODS, Local
 if TYPE_CHECKING:
     from landmark_retrieval.data.photos.reading import Photo, PhotoLike
     from landmark_retrieval.inference.describer import Describer
+    from landmark_retrieval.ranking.local_matching import Agreement
 
 Method = Callable[[np.ndarray, np.ndarray], Any]
 """From a (D,) query and its (M, D) candidates, best first, to their (M,) scores."""
@@ -40,6 +41,14 @@ def choose_rerank(
         return None
     _build(chosen := RerankConfig(name, options))
     return chosen
+
+
+class Reranked(NamedTuple):
+    """The candidates' new `order`, the `scores` in that order, and the `agreements` of the first ones as given."""
+
+    order: np.ndarray
+    scores: np.ndarray
+    agreements: "list[Agreement]"
 
 
 class Reranker:
@@ -66,15 +75,16 @@ class Reranker:
         candidates: np.ndarray,
         query_photo: "PhotoLike | None" = None,
         photos: "Sequence[Photo]" = (),
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Given a (D,) query and its (M, D) candidates, best first: their new order, and the scores in that order."""
-        scores = self._checked(self._method(query, candidates), len(candidates))
+    ) -> Reranked:
+        """Given a (D,) query and its (M, D) candidates, best first."""
+        scores, agreements = self._checked(self._method(query, candidates), len(candidates)), []
         if isinstance(self._method, Local):
             assert query_photo is not None
-            best = np.argsort(-scores, kind="stable")[: self._method.matched]
-            scores[best] += self._method.weight * self._matcher(query_photo, [photos[index] for index in best])
+            agreements = self._matcher(query_photo, photos[: self._method.matched])
+            local = np.pad([each.score for each in agreements], (0, len(scores) - len(agreements)))
+            scores = self._method.joined(scores, candidates @ query, local)
         order = np.argsort(-scores, kind="stable")
-        return order, scores[order]
+        return Reranked(order, scores[order], agreements)
 
     def _checked(self, returned: Any, count: int) -> np.ndarray:
         rule = f"The re-ranker {self.config.name} must return one finite score for each of its {count} candidates"

@@ -156,7 +156,7 @@ class Searcher:
     def _reranked(self, reranker: Reranker, answer: Answer) -> Answer:
         head = answer.rows[: reranker.depth]
         photos = [self.photo(row) for row in head]
-        order, scores = reranker(answer.descriptor, self.store.rows(head), answer.query.photo, photos)
+        order, scores, _ = reranker(answer.descriptor, self.store.rows(head), answer.query.photo, photos)
         # The method's scores are on a scale of its own, so the cosines behind them are lowered to carry on from it.
         cosines = np.array([match.score for match in answer.matches[len(head) :]])
         scores = np.concatenate([scores, np.minimum(cosines, scores[-1] - (cosines[:1] - cosines))])

@@ -39,7 +39,7 @@ def test_a_sideways_photo_is_described_matched_and_explained_as_the_upright_one(
 
     np.testing.assert_allclose(descriptors[1], descriptors[0], atol=1e-5)
     matcher, other = Matcher(describer), [Photo(tmp_path / "sideways.png")]
-    assert matcher(photo, other) == pytest.approx(matcher(sideways, other)) and matcher(photo, other) > 0
+    assert matcher(photo, other)[0].score == matcher(sideways, other)[0].score == pytest.approx(1)
     grid, turned = (contributions(describer, each, descriptors[2:])[0] for each in (photo, sideways))
     np.testing.assert_allclose(turned, np.rot90(grid, turns), atol=1e-5)
     describer.model.upright = None

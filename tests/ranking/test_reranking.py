@@ -4,7 +4,7 @@ from PIL import Image
 
 from landmark_retrieval import Describer, Photo, UserError, load, recipe
 from landmark_retrieval.config import ImageConfig, RerankConfig
-from landmark_retrieval.ranking.local_matching import Matcher, agreement
+from landmark_retrieval.ranking.local_matching import Matcher
 from landmark_retrieval.ranking.reranking import Reranker, choose_rerank
 
 
@@ -60,14 +60,14 @@ def literal_neighbours(query, candidates, k=20, sharpness=20, damping=0.9, share
 def test_each_method_follows_its_formula(method, literal, options, count):
     query, candidates = shortlist(count, seed=count)
     expected = np.array(literal(query, candidates, **options))
-    order, scores = Reranker(RerankConfig(method, options))(query, candidates)
+    order, scores, _ = Reranker(RerankConfig(method, options))(query, candidates)
     np.testing.assert_allclose(scores, np.sort(expected)[::-1])
     np.testing.assert_allclose(scores, expected[order])
 
 
 def test_superglobal_normalises_neither_the_averages_nor_the_second_query():
     # At right angles nothing is averaged in, so the second query is (1, 1), of length √2.
-    _, scores = Reranker("superglobal")(np.array([0.8, 0.6]), np.eye(2))
+    scores = Reranker("superglobal")(np.array([0.8, 0.6]), np.eye(2)).scores
     np.testing.assert_allclose(scores, [(0.8 + 1) / 2, (0.6 + 1) / 2])
 
 
@@ -102,7 +102,7 @@ def own(tmp_path_factory):
 def test_a_function_from_outside_is_given_its_options_and_decides_the_order(own):
     query, candidates = shortlist(9, seed=0)
     reranker = Reranker(RerankConfig(f"{own}:column", {"at": 2, "depth": 9}))
-    order, scores = reranker(query, candidates)
+    order, scores, _ = reranker(query, candidates)
     assert scores.tolist() == sorted(candidates[:, 2], reverse=True) == candidates[order, 2].tolist()
     assert reranker.depth == 9 and not Reranker.needs_photos(reranker.config)
 
@@ -142,15 +142,6 @@ def test_a_recipes_options_hold_only_for_its_own_method():
         assert choose_rerank(name, {"k": 4}, config) == RerankConfig("superglobal", {"k": 4, "beta": 0.2})
     assert choose_rerank("neighbours", None, config) == RerankConfig("neighbours")
     assert choose_rerank("none", None, config) is choose_rerank(None, None, None) is None
-
-
-def test_matches_count_only_where_their_layout_agrees():
-    places, vectors = np.array(list(np.ndindex(12, 12)), float), np.eye(144)
-    shuffled = np.random.default_rng(0).permutation(places)
-    first = np.hstack([places, vectors])
-    assert agreement(first, np.hstack([places + 5, vectors])) == pytest.approx(1)
-    assert agreement(first, np.hstack([places, vectors])[:36]) == pytest.approx(36 / np.sqrt(144 * 36))
-    assert agreement(first, np.hstack([3 * shuffled, vectors])) == 0
 
 
 def test_local_matching_lifts_the_right_photo_over_one_made_of_the_same_tiles(tiny_model, tmp_path):

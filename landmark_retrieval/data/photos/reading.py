@@ -30,6 +30,7 @@ _UNDOING = {
     Image.Transpose.ROTATE_90: Image.Transpose.ROTATE_270,
     Image.Transpose.ROTATE_270: Image.Transpose.ROTATE_90,
 }
+_SWAPPING_SIDES = *_UNDOING, Image.Transpose.TRANSPOSE, Image.Transpose.TRANSVERSE
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,16 @@ def read_views(
         view = resample(image, (width, height), views.filter, use_profile=not (photo.as_stored or views.as_stored))
         pixels += [as_input(rescale(view, scale, smallest), views.rounded) for scale in views.scales]
     return Views(pixels, stored_size)
+
+
+def viewer_frame(photo: Photo) -> tuple[Size, Image.Transpose | None]:
+    """The width and height in which a photo's box is given, and the transposition that its EXIF asks for."""
+    with _opened(photo.source) as opened:
+        if opened.format not in ("JPEG", "MPO"):
+            opened.load()
+        transposition = None if photo.as_stored else TRANSPOSITIONS.get(read_orientation(opened.info))
+        width, height = opened.size
+    return (height, width) if (transposition in _SWAPPING_SIDES) != photo.turns % 2 else (width, height), transposition
 
 
 def _read_upright(
