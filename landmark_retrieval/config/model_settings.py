@@ -17,11 +17,12 @@ class ModelConfig:
     Args:
         backbone: A timm model's name, or an import path such as backbones.py:MyBackbone.
         head: What turns the backbone's output into one vector: netvlad, gem, or for a transformer token (its
-            class token) or attended (NetVLAD on the patches that the class token attends to, joined to it).
-            Or an import path, such as heads.py:MyHead.
+            class token), attended (NetVLAD on the patches that the class token attends to, joined to it) or
+            adaptive (the like, with the token's weight fitted to the photos). Or an import path, such as
+            heads.py:MyHead.
         pools: Sizes of the stride-1 max pools before NetVLAD; 1 is no pooling.
         clusters: NetVLAD's number of clusters.
-        local_dim: The length to which the attended head projects each patch.
+        local_dim: The length to which the attended and adaptive heads project each patch.
         backbone_options: The backbone's own keyword arguments, as {name: value, …}.
         head_options: The same for the head.
     """
@@ -38,8 +39,8 @@ class ModelConfig:
         check_fields(self, "model.", pools=1, clusters=1, local_dim=1)
         distinct = len(set(self.pools) & {1, 2, 3}) == len(self.pools)
         require(distinct, f"model.pools takes each of 1, 2 and 3 at most once, not {self.pools}.")
-        if self.head == "attended":
-            require(self.local_dim and self.pools == (1,), "The attended head needs a local_dim, and pools [1].")
+        if self.head in ("attended", "adaptive"):
+            require(self.local_dim and self.pools == (1,), f"The {self.head} head needs a local_dim, and pools [1].")
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from landmark_retrieval.files import PathLike, read_text
 # The wheel carries a checkout's `configs` folder as `recipes`.
 _PACKAGE = Path(__file__).parents[1]
 _BUILT_IN = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "configs"
-LABEL_FREE = "dinov2"  # what `extract` starts a new store with
+LABEL_FREE = "balanced"  # what `extract` starts a new store with
 
 
 @dataclass(frozen=True)

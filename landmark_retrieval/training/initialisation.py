@@ -30,7 +30,8 @@ T = TypeVar("T")
 
 _START_VECTORS = 50_000
 _RANGE_PHOTOS, _UPRIGHT_PHOTOS, _UPRIGHT_SCENES = 8, 96, 4
-_SMALL_SIZE = 224
+_SMALL_SIZE, _UPRIGHT_SIZE = 224, 112
+_ADAPTING_PHOTOS = 48  # a smaller start says little of what a store will hold
 
 
 def sample_photos(count: int, photo: Callable[[int], T], config: Config) -> list[T]:
@@ -93,19 +94,26 @@ def fit_postprocessing(model: Model, sample: Sequence[Path], config: Config, run
 
 def _init_head(model: Model, photos: Sequence[Path], scenes: int, config: Config, runtime: Runtime) -> None:
     def local_features(views: list[Tensor]) -> Tensor:
-        return describer.network.head.sample_vectors(describer.network.features(views[0]))
+        """For a head that adapts, the class token comes first."""
+        features = describer.network.features(views[0])
+        vectors = describer.network.head.sample_vectors(features)
+        return torch.cat([features.token[:, None], vectors], dim=1) if head.adapts else vectors
 
-    def sampled(photos: Sequence[PhotoLike]) -> list[Tensor]:
-        outputs = _readable(describer.map(local_features, photos, "Sampling local features", image))
-        return [rows[torch.randperm(len(rows), generator=generator)[:each]] for rows in outputs]
+    def sampled(photos: Sequence[PhotoLike]) -> Iterator[tuple[Tensor, Tensor]]:
+        for rows in _readable(describer.map(local_features, photos, "Sampling local features", image)):
+            token, vectors = rows.tensor_split([int(head.adapts)])
+            yield token.clone(), vectors[torch.randperm(len(vectors), generator=generator)[:each]]
 
-    describer = Describer(model, runtime)
+    describer, head = Describer(model, runtime), model.head
     image = replace(model.image, sizes=(median_low(model.image.sizes),))
-    image = _halved(image) if model.head.starts_at_half_size else image
+    image = _halved(image, _SMALL_SIZE) if head.starts_at_half_size else image
     generator, each = torch.Generator().manual_seed(config.seed), -(-_START_VECTORS // (len(photos) + scenes))
-    vectors = sampled(photos) + (sampled(sample_facades(scenes)) if scenes else [])
+    tokens, own = zip(*sampled(photos), strict=True)
+    generated = [vectors for _, vectors in sampled(sample_facades(scenes))] if scenes else []
     with torch.no_grad(), seeded(config.seed):
-        model.head.start(torch.cat(vectors).to(model.device), config)
+        head.start(torch.cat([*own, *generated]).to(model.device), config)
+        if head.adapts and len(tokens) >= _ADAPTING_PHOTOS:
+            head.adapt(torch.cat(tokens))
 
 
 def _fit_upright(model: Model, photos: Sequence[Path], runtime: Runtime) -> Upright | None:
@@ -113,7 +121,7 @@ def _fit_upright(model: Model, photos: Sequence[Path], runtime: Runtime) -> Upri
         return torch.stack([cues(describer.network.features(views[0].rot90(turn, (2, 3)))) for turn in TURNS], dim=1)
 
     def examples(photos: Sequence[PhotoLike]) -> Tensor:
-        outputs = describer.map(turned_cues, photos, "Learning which way is up", _halved(model.image))
+        outputs = describer.map(turned_cues, photos, "Learning which way is up", _halved(model.image, _UPRIGHT_SIZE))
         return torch.stack(list(_readable(outputs)))
 
     describer = Describer(model, runtime)
@@ -130,10 +138,10 @@ def _fit_upright(model: Model, photos: Sequence[Path], runtime: Runtime) -> Upri
     return None
 
 
-def _halved(image: ImageConfig) -> ImageConfig:
+def _halved(image: ImageConfig, least: int) -> ImageConfig:
     """A transformer's features at half the size fit as well, at a fifth of the cost."""
     size = median_low(image.sizes)
-    return replace(image, sizes=(max(size // 2, min(size, _SMALL_SIZE)),))
+    return replace(image, sizes=(max(size // 2, min(size, least)),))
 
 
 def _fit_whitening(model: Model, photos: Sequence[Path], config: Config, runtime: Runtime) -> Whitening | None:

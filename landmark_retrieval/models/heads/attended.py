@@ -19,6 +19,7 @@ class AttendedHead(NetVLADHead):
     """
 
     needs_token = needs_attention = starts_at_half_size = True
+    one_patch_in = 3
 
     def __init__(self, channels: int, clusters: int, local_dim: int) -> None:
         if local_dim > channels:
@@ -33,7 +34,7 @@ class AttendedHead(NetVLADHead):
 
     def cells(self, features: Features) -> Tensor:
         assert features.attention is not None
-        return features.attention.topk((features.attention.shape[1] + 2) // 3).indices
+        return features.attention.topk(-(-features.attention.shape[1] // self.one_patch_in)).indices
 
     def sample_vectors(self, features: Features) -> Tensor:
         """The chosen patches, before the projection."""

@@ -17,6 +17,7 @@ class Head(nn.Module):
     needs_attention = False
     takes_half_precision = False  # otherwise it is given float32, whatever the backbone ran in
     starts_at_half_size = False  # whether `start` does as well with the features of smaller photos
+    adapts = False  # whether it has an `adapt`
 
     def pool(self, features: Features) -> Tensor:
         """(B, dim) unit vectors in float32."""
@@ -28,6 +29,9 @@ class Head(nn.Module):
 
     def start(self, vectors: Tensor, config: Config) -> None:
         """Fit the head, before any training, to (N, D) `sample_vectors` of the user's photos."""
+
+    def adapt(self, tokens: Tensor) -> None:
+        """Fit the head, after `start`, to the (N, D) class tokens of the user's photos, if there are a few dozen."""
 
     def sample_vectors(self, features: Features) -> Tensor:
         """The (B, N, D) local features that `start` learns from."""

@@ -6,13 +6,20 @@ from landmark_retrieval import parts
 from landmark_retrieval.config import ModelConfig
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.models.backbones.backbone import Backbone
+from landmark_retrieval.models.heads.adaptive import AdaptiveHead
 from landmark_retrieval.models.heads.attended import AttendedHead
 from landmark_retrieval.models.heads.class_token import TokenHead
 from landmark_retrieval.models.heads.gem import GeMHead
 from landmark_retrieval.models.heads.head import Head
 from landmark_retrieval.models.heads.netvlad import NetVLADHead
 
-HEADS: dict[str, type[Head]] = {"netvlad": NetVLADHead, "attended": AttendedHead, "gem": GeMHead, "token": TokenHead}
+HEADS: dict[str, type[Head]] = {
+    "netvlad": NetVLADHead,
+    "attended": AttendedHead,
+    "adaptive": AdaptiveHead,
+    "gem": GeMHead,
+    "token": TokenHead,
+}
 
 
 def find_head(name: str) -> type[Head]:
