@@ -53,6 +53,9 @@ ON_CPU = {
     "whitening": Part("eval.speed.whitening_fit"),
     "whitening_memory": Part("eval.speed.whitening_fit --count 65000 --alone"),
     **{name: Part(f"eval.speed.{name}") for name in ("training_scale", "scoring", "store_scale", "search_speed")},
+    **{name: Part(f"eval.speed.{name}") for name in ("place_scale", "live_updates", "serving", "serving_memory")},
+    "place_recall": Part("eval.accuracy.place_recall ../peers", (*DATA, *PEERS, "loguru")),
+    "live_safety": Part("eval.reliability.live_safety"),
     "kernel_resources": Part("eval.speed.kernel_resources"),
     **{name: Part(f"eval.reliability.{name}") for name in ("training_kills", "training_processes", "store_safety")},
 }

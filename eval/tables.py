@@ -1,14 +1,17 @@
 """Rewrite the plot and tables in docs/ from results/. A table stands between `<!-- name -->` and `<!-- end -->`."""
 
 import re
+from importlib import import_module
 from pathlib import Path
 
-from eval.accuracy import accuracy_tables, published_tables
 from eval.harness import read
-from eval.speed import gpu_tables, speed_tables
 
 DOCS = Path(__file__).parents[1] / "docs"
-TABLES = speed_tables.TABLES | gpu_tables.TABLES | accuracy_tables.TABLES | published_tables.TABLES
+TABLES = {
+    name: table
+    for path in sorted(Path(__file__).parent.glob("*/*_tables.py"))
+    for name, table in import_module(f"eval.{path.parent.name}.{path.stem}").TABLES.items()
+}
 
 
 def markdown(name):
@@ -47,7 +50,7 @@ def plot_pipelines():
 
 def main():
     pattern = re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.DOTALL)
-    for page in (DOCS / f"{name}.md" for name in ("performance", "gpu", "accuracy", "published-models")):
+    for page in DOCS.glob("*.md"):
         page.write_text(pattern.sub(lambda at: f"<!-- {at[1]} -->\n{markdown(at[1])}\n<!-- end -->", page.read_text()))
     plot_pipelines()
 

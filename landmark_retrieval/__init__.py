@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from landmark_retrieval.commands.extract import extract as extract
     from landmark_retrieval.commands.index import index as index
     from landmark_retrieval.commands.init import init as init
+    from landmark_retrieval.commands.remove import remove as remove
     from landmark_retrieval.commands.search import search as search
     from landmark_retrieval.commands.train import train as train
     from landmark_retrieval.config import Config as Config
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from landmark_retrieval.hloc.global_features import extract_global_features as extract_global_features
     from landmark_retrieval.hloc.retrieval_pairs import pairs_from_retrieval as pairs_from_retrieval
     from landmark_retrieval.inference.describer import Describer as Describer
+    from landmark_retrieval.live.live_store import LiveStore as LiveStore
     from landmark_retrieval.models.backbones.backbone import Backbone as Backbone
     from landmark_retrieval.models.backbones.backbone import Features as Features
     from landmark_retrieval.models.heads.head import Head as Head
@@ -35,13 +37,27 @@ if TYPE_CHECKING:
     from landmark_retrieval.models.wrapping import wrap as wrap
     from landmark_retrieval.store.reader import open_store as open_store
 
-COMMANDS = "demo", "download", "init", "convert", "train", "evaluate", "compare", "extract", "index", "search", "export"
+COMMANDS = (
+    "demo",
+    "download",
+    "init",
+    "convert",
+    "train",
+    "evaluate",
+    "compare",
+    "extract",
+    "remove",
+    "index",
+    "search",
+    "export",
+)
 _HOMES = {
     **{name: f"commands.{name}" for name in COMMANDS},
     "Config": "config",
     "Runtime": "config",
     "recipe": "config",
     "Photo": "data.photos.reading",
+    "LiveStore": "live.live_store",
     "open_store": "store.reader",
     "UserError": "errors",
     "Describer": "inference.describer",

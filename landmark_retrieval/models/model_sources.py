@@ -25,7 +25,9 @@ class OpenStore(Protocol):
     """What `open_store` returns."""
 
     path: Path
-    names: list[str]
+
+    @property
+    def names(self) -> list[str]: ...
 
 
 StoreSource = PathLike | OpenStore
