@@ -13,6 +13,7 @@ from landmark_retrieval.data.photos.reading import Box, listed
 from landmark_retrieval.data.photos.selection import find_photos
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import STORE_MANIFEST, PathLike
+from landmark_retrieval.live.exact_scan import ExactScan
 from landmark_retrieval.live.shared_describer import SharedDescriber
 from landmark_retrieval.live.shared_search import SharedSearch
 from landmark_retrieval.models.model_sources import ModelSource, StoreSource, path_of
@@ -148,7 +149,7 @@ class LiveStore:
         except UserError as error:
             progress.say(f"{error} Until then, searches are exact.")
             index = None
-        nearest = partial(self._search.nearest, store, index)
+        nearest = partial(self._search.nearest, ExactScan(store), index)
         return _Revision(stamp, index, Searcher(store, self._describer, self._root or store.root, nearest))
 
     def _keep_index_up(self) -> None:

@@ -75,6 +75,12 @@ class _Shard:
             passed[rows] = checksums
         return values
 
+    def span(self, rows: np.ndarray, checksums: np.ndarray) -> np.ndarray:
+        """A view from the first of the ascending `rows` to the last. Only `rows` are checked."""
+        if (unchecked := self._passed()[rows] != checksums).any():
+            self.read(rows[unchecked], checksums[unchecked])
+        return self._values[rows[0] : rows[-1] + 1]
+
     def _copied(self, rows: Any) -> np.ndarray:
         values = np.empty((len(rows), self._values.shape[1]), VALUE)
         for value, offset in zip(values, (rows * self._values.strides[0]).tolist(), strict=True):

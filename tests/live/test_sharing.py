@@ -12,6 +12,7 @@ import torch
 from landmark_retrieval.live import shared_describer, shared_search
 from landmark_retrieval.live.gatherer import Gatherer
 from landmark_retrieval.live.shared_describer import SharedDescriber
+from landmark_retrieval.ranking.exact_search import top_k
 
 
 def hold_until(gatherer, condition):
@@ -45,18 +46,16 @@ def test_no_group_is_larger_than_allowed():
 def test_searches_that_wait_together_make_one_pass_and_get_their_own_rows():
     database, passes = np.eye(6, dtype=np.float32), []
 
-    class Store:
-        manifest, __len__ = type("Manifest", (), {"dim": 6}), database.__len__
+    class Scan:
+        def search(self, queries, k):
+            passes.append(len(queries))
+            return top_k(queries, [database], k)
 
-        def blocks(self, keep_mapped):
-            passes.append(1)
-            return [database]
-
-    store, requests = Store(), [database[4:5], database[:3], database[5:]]
+    scan, requests = Scan(), [database[4:5], database[:3], database[5:]]
     with closing(shared_search.SharedSearch("cpu")) as search, ThreadPoolExecutor(3) as pool:
         held_until_waiting(search._gatherer, 3)
-        found = pool.map(lambda queries: search.nearest(store, None, queries, 1, False)[1].ravel().tolist(), requests)
-        assert (list(found), len(passes)) == ([[4], [0, 1, 2], [5]], 1)
+        found = pool.map(lambda queries: search.nearest(scan, None, queries, 1, False)[1].ravel().tolist(), requests)
+        assert (list(found), passes) == ([[4], [0, 1, 2], [5]], [5])
 
 
 def test_on_an_accelerator_photos_of_several_callers_share_a_batch(describer, photo_classes, monkeypatch):
