@@ -69,9 +69,8 @@ def search(
             raise UserError("--report shows the queries' photos, so descriptors will not do.")
     needs_photos = report is not None or (reranking is not None and Reranker.needs_photos(reranking))
     searcher = Searcher(opened, describer_of(opened, runtime, model), _photo_root(opened, root, needs_photos))
-    if needs_photos:
-        option = f"--rerank {reranking.name}" if reranking and report is None else "--report"
-        require_feature_map(searcher.describer.model.config, option)
+    if reranking is not None and Reranker.needs_photos(reranking):
+        require_feature_map(searcher.describer.model.config, f"--rerank {reranking.name}")
     answers = searcher.answer(queries, top, reranking, exact, min_confidence)
     if report is not None:
         search_page.write_matches(Path(report), searcher, answers, reranking.name if reranking else None)

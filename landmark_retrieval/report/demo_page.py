@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from landmark_retrieval.evaluation.results import rounded
 from landmark_retrieval.evaluation.scorer import Scored
 from landmark_retrieval.report.page import thumbnail, write_page
 
@@ -26,4 +27,5 @@ def write_report(path: Path, before: Scored, after: Scored) -> None:
         return {"name": query.landmark, "photo": thumbnail(run.photo(query.photo)), "found": found}
 
     rows = [row(index) for index in list(firsts.values())[:_QUERIES]]
-    write_page(path, "demo.html", before=before.result, after=after.result, buildings=len(firsts), rows=rows)
+    maps = [rounded(each.map, each.settings[each.headline].interval) for each in (before.result, after.result)]
+    write_page(path, "demo.html", maps=maps, photos=after.result.photos, buildings=len(firsts), rows=rows)

@@ -3,7 +3,7 @@
 import base64
 import io
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 from PIL import Image
@@ -16,6 +16,7 @@ from landmark_retrieval.outputs import require_our_file
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+LOOK = Path(__file__).parent / "templates" / "look.css"
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
     autoescape=True,
@@ -39,21 +40,38 @@ def write_page(path: Path, template: str, **values: Any) -> None:
         )
 
 
+class Picture(NamedTuple):
+    """A reduced copy of a photo, and the photo's own width and height as it is shown: the frame of its boxes."""
+
+    jpeg: bytes
+    width: int
+    height: int
+
+    @property
+    def url(self) -> str:
+        return _data_url("image/jpeg", self.jpeg)
+
+
+def picture(photo: PhotoLike, size: int) -> Picture:
+    """The photo with at most `size` as its longer side."""
+    (pixels,), stored_size = read_views(photo, ImageConfig((size,), "shrink"))
+    Image.fromarray(pixels).save(content := io.BytesIO(), "JPEG", quality=80)
+    return Picture(content.getvalue(), *sorted(stored_size, reverse=pixels.shape[1] > pixels.shape[0]))
+
+
 def thumbnail(photo: PhotoLike, size: int = 200) -> str:
-    """A data URL of the photo with `size` as its longer side; a grey square if it cannot be read."""
+    """A data URL of the photo's `picture`; a grey square if it cannot be read."""
     try:
-        image = Image.fromarray(read_views(photo, ImageConfig((size,), "aspect")).pixels[0])
+        return picture(photo, size).url
     except BadPhoto:
-        image = Image.new("RGB", (size, size), "lightgrey")
-    image.save(content := io.BytesIO(), "JPEG", quality=75)
-    return _data_url("image/jpeg", content)
+        return picture(Image.new("RGB", (size, size), "lightgrey"), size).url
 
 
 def chart(figure: "Figure") -> str:
     """A data URL of a matplotlib figure. Make it with `Figure()`, not pyplot, which wants a display."""
     figure.savefig(content := io.BytesIO(), format="svg", bbox_inches="tight", metadata={"Date": None})
-    return _data_url("image/svg+xml", content)
+    return _data_url("image/svg+xml", content.getvalue())
 
 
-def _data_url(kind: str, content: io.BytesIO) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+def _data_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

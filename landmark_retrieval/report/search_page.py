@@ -1,52 +1,69 @@
-"""The contact sheet of `search`: each query's results, and why the best ones match."""
+"""The report of `search`: each query's results with their confidence, and what matched in the best ones."""
 
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from landmark_retrieval.config import ImageConfig, ViewConfig
-from landmark_retrieval.data.photos.reading import BadPhoto, Photo, read_views
-from landmark_retrieval.ranking.explanation import contributions
+from landmark_retrieval.data.photos.reading import BadPhoto, Photo
+from landmark_retrieval.models.backbones.foreign import FOREIGN
+from landmark_retrieval.ranking.local_matching import Matcher
+from landmark_retrieval.ranking.matches import LIKELY
 from landmark_retrieval.ranking.searcher import Answer, Searcher
-from landmark_retrieval.report.page import thumbnail, write_page
+from landmark_retrieval.report.page import Picture, picture, write_page
 
-_MOST_QUERIES, _MOST_RESULTS, _EXPLAINED = 50, 100, 3
-_SIDE = 320
+_MOST_QUERIES, _MOST_RESULTS, _MOST_PAIRS = 50, 100, 3
+# Longer sides in pixels. Only the first results are large, or a long list would make a file of 100 MB.
+_PAIR_SIDE, _LARGE_SIDE, _SMALL_SIDE, _LARGE_RESULTS = 512, 384, 224, 12
+_SAME_PHOTO = 0.999
 
 
 def write_matches(path: Path, searcher: Searcher, answers: list[Answer], rerank: str | None) -> None:
     """Write a section for each of the first queries."""
-    # Sky and the like add to every score. What explains a match is what it has over the store's typical photo.
-    sample = searcher.store.rows(slice(None, None, 1 + len(searcher.store) // 256))
-    typical = sample.sum(axis=0) / (len(sample) + 1)  # never all of a lone photo
-    sections = [_section(searcher, answer, typical) for answer in answers[:_MOST_QUERIES]]
+    matcher = None if searcher.describer.model.config.backbone == FOREIGN else Matcher(searcher.describer)
+    sections = [_section(searcher, matcher, answer) for answer in answers[:_MOST_QUERIES]]
     write_page(path, "matches.html", sections=sections, store=searcher.store.path, total=len(answers), rerank=rerank)
 
 
-def _section(searcher: Searcher, answer: Answer, typical: np.ndarray) -> dict[str, Any]:
-    store, describer, query = searcher.store, searcher.describer, answer.query.photo
-    results = [
-        {"name": store.names[row], "score": score, "picture": thumbnail(searcher.photo(row)), "why": None}
-        for row, (_, score) in zip(answer.rows[:_MOST_RESULTS], answer.matches, strict=False)
+def _section(searcher: Searcher, matcher: Matcher | None, answer: Answer) -> dict[str, Any]:
+    query, results = answer.query.photo, list[dict[str, Any]]()
+    assert query is not None
+    for rank, (row, match) in enumerate(zip(answer.rows[:_MOST_RESULTS], answer.matches, strict=False), 1):
+        shown = _picture(searcher.photo(row), _LARGE_SIDE if rank <= _LARGE_RESULTS else _SMALL_SIDE)
+        results.append({"rank": rank, "match": match, "picture": shown})
+    return {
+        "name": answer.query.name,
+        "picture": _picture(replace(query, box=None), _PAIR_SIDE),
+        "box": query.box,
+        "likely": [result for result in results if result["match"].confidence >= LIKELY],
+        "unlikely": [result for result in results if result["match"].confidence < LIKELY],
+        "total": len(answer.rows),
+        "pairs": list(_pairs(searcher, matcher, answer, query)) if matcher else [],
+    }
+
+
+def _pairs(searcher: Searcher, matcher: Matcher, answer: Answer, query: Photo) -> Iterator[dict[str, Any]]:
+    """Only likely results with verified matches are drawn: any two buildings have windows in common."""
+    worth_drawing = [
+        (searcher.photo(row), match.name)
+        for row, match in zip(answer.rows, answer.matches, strict=True)
+        if match.confidence >= LIKELY and (match.cosine or match.score) < _SAME_PHOTO
     ]
-    views = ViewConfig(as_stored=describer.model.views.as_stored)  # the grids lie as the model saw the photos
-    best = answer.rows[:_EXPLAINED]
-    grids = contributions(describer, query, store.rows(best) - typical)
-    for result, row, grid in zip(results, best, grids, strict=False):
-        with suppress(BadPhoto):  # a store outlives its photos
-            (theirs,) = contributions(describer, searcher.photo(row), answer.descriptor[None] - typical)
-            result["why"] = _spotlight(query, grid, views), _spotlight(searcher.photo(row), theirs, views)
-    return {"name": answer.query.name, "picture": thumbnail(query), "results": results, "total": len(answer.rows)}
+    for photo, name in worth_drawing[:_MOST_PAIRS]:
+        with suppress(BadPhoto):
+            (found,) = matcher(query, [photo])
+            if len(found.points):
+                here, there = found.points[:, :2], found.points[:, 2:]
+                hues = 280 * (here[:, 0] - here[:, 0].min()) / (np.ptp(here[:, 0]) or 1)
+                marks = {"query_points": here, "points": there, "colours": [f"hsl({hue:.0f} 95% 55%)" for hue in hues]}
+                yield {"name": name, "picture": picture(photo, _PAIR_SIDE), "box": found.box, **marks}
 
 
-def _spotlight(photo: Photo, grid: np.ndarray, views: ViewConfig) -> str:
-    """The photo, dimmed to blue-grey except where `grid` is high."""
-    pixels = read_views(photo, ImageConfig((_SIDE,), "aspect"), views=views).pixels[0]
-    low, high = np.quantile(grid, [0.35, 0.8])
-    light = ((grid - low) / max(high - low, 1e-12)).clip(0, 1).astype(np.float32)
-    light = np.asarray(Image.fromarray(light).resize(pixels.shape[1::-1], Image.Resampling.BILINEAR))[..., None]
-    dimmed = 0.2 * pixels.mean(axis=2, keepdims=True) + (5, 15, 45)
-    return thumbnail((light * pixels + (1 - light) * dimmed).astype(np.uint8), _SIDE)
+def _picture(photo: Photo, side: int) -> Picture | None:
+    try:
+        return picture(photo, side)
+    except BadPhoto:  # a store outlives its photos
+        return None

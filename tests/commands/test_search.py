@@ -112,7 +112,7 @@ def test_the_report_finds_moved_photos_and_shows_names_as_text(store, photo_clas
     assert MARKUP.replace("\x1b", "\\x1b") in capsys.readouterr().out
     page = (tmp_path / "r.html").read_text()
     assert "&lt;img src=x" in page and "<img src=x" not in page
-    assert page.count("data:image/jpeg") == 1 + 4 + 2 * 3
+    assert page.count('class="card"') == 4 and "Photo not available" not in page
 
 
 def test_a_plain_search_imports_no_library_that_it_does_not_use(store, photo_classes):

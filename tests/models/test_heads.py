@@ -62,16 +62,9 @@ def test_a_head_that_needs_a_class_token_refuses_a_convolutional_backbone(head):
         Model(ModelConfig("test_resnet", head, pools=(1,), local_dim=8), ImageConfig())
 
 
-def test_netvlad_by_channel_is_transposed_and_explained_alike():
+def test_netvlad_by_channel_is_transposed():
     features = Features(torch.randn(1, 6, 4, 5, generator=torch.Generator().manual_seed(0)))
     usual, by_channel = NetVLADHead(6, 3, (1,)), NetVLADHead(6, 3, (1,), by_channel=True)
     by_channel.load_state_dict(usual.state_dict())
     first, second = usual.pool(features), by_channel.pool(features)
     torch.testing.assert_close(second.view(6, 3), first.view(3, 6).T)
-    torch.testing.assert_close(by_channel.contributions(features, second), usual.contributions(features, first))
-
-
-def test_gem_with_a_projection_explains_a_match_through_it():
-    head, cells = GeMHead(2, projection=2), torch.eye(2).view(1, 2, 1, 2)
-    head.projection.weight.data = torch.tensor([[0.0, 1.0], [1.0, 0.0]])
-    assert head.contributions(Features(cells), torch.tensor([[1.0, 0.0]])).tolist() == [[[0, 1]]]

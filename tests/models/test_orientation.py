@@ -3,7 +3,6 @@ import pytest
 from PIL import Image
 
 from landmark_retrieval import Describer, Photo, Runtime, extract, init, load, recipe, train
-from landmark_retrieval.ranking.explanation import contributions
 from landmark_retrieval.ranking.local_matching import Matcher
 
 SMALL = {"model.backbone": "test_vit", "init.weights": "random", "model.clusters": 4, "image.sizes": [96]}
@@ -32,16 +31,14 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("turns", [1, 3])
-def test_a_sideways_photo_is_described_matched_and_explained_as_the_upright_one(folder, turns, tmp_path):
+def test_a_sideways_photo_is_described_and_matched_as_the_upright_one(folder, turns, tmp_path):
     describer, photo = Describer(load(folder / "model"), EXACT), scene(100)
     Image.fromarray(sideways := np.rot90(photo, turns)).save(tmp_path / "sideways.png")
-    descriptors = describer.describe([photo, sideways, scene(101)])
+    descriptors = describer.describe([photo, sideways])
 
     np.testing.assert_allclose(descriptors[1], descriptors[0], atol=1e-5)
     matcher, other = Matcher(describer), [Photo(tmp_path / "sideways.png")]
     assert matcher(photo, other)[0].score == matcher(sideways, other)[0].score == pytest.approx(1)
-    grid, turned = (contributions(describer, each, descriptors[2:])[0] for each in (photo, sideways))
-    np.testing.assert_allclose(turned, np.rot90(grid, turns), atol=1e-5)
     describer.model.upright = None
     assert Describer(describer.model, EXACT).describe([sideways])[0] @ descriptors[0] < 0.99
 

@@ -248,8 +248,8 @@ def test_what_needs_local_features_is_refused_by_name(photo_classes, tmp_path):
         lr.evaluate("folder", photo_classes, model=model, rerank="local")
     with pytest.raises(UserError, match="--rerank local needs"):
         lr.search(store, query, rerank="local")
-    with pytest.raises(UserError, match="--report needs"):
-        lr.search(store, query, report=tmp_path / "page.html")
+    lr.search(store, query, report=tmp_path / "page.html")
+    assert "What matched" not in (tmp_path / "page.html").read_text()
     with pytest.raises(UserError, match="--format onnx"):
         lr.export(store, format="onnx", out=tmp_path / "model.onnx")
 

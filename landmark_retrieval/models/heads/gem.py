@@ -55,9 +55,3 @@ class GeMHead(Head):
         if not self.join_by_exponent:
             return super().join(resolutions)
         return F.normalize((torch.stack(resolutions) ** self.exponent).mean(dim=0) ** (1 / self.exponent), dim=1)
-
-    def contributions(self, features: Features, targets: Tensor) -> Tensor:
-        if self.projection is None:
-            return super().contributions(features, targets)
-        local = F.normalize(features.map[0].float(), dim=0)
-        return torch.einsum("md,dhw->mhw", targets @ self.projection.weight, local)

@@ -46,21 +46,6 @@ class Head(nn.Module):
         photos, _, height, width = features.map.shape
         return torch.arange(height * width, device=features.map.device).expand(photos, -1)
 
-    def contributions(self, features: Features, targets: Tensor) -> Tensor:
-        """(M, H, W): what each position of one photo's `local_map` adds to its score with each of (M, dim) `targets`.
-
-        A head that is not a sum over positions gets an estimate: how alike each position is to the target or, where
-        their lengths differ, the position's features times the gradient of the score.
-        """
-        local = self.local_map(features).float()
-        if local.shape[1] == self.dim:
-            return torch.einsum("md,dhw->mhw", targets, F.normalize(local[0], dim=0))
-
-        def scores(cells: Tensor) -> Tensor:
-            return targets @ self.pool(features._replace(map=cells))[0]
-
-        return (torch.func.jacrev(scores)(local)[:, 0] * local).sum(dim=1)
-
     def cluster_masses(self, features: Features) -> Tensor:
         """(B, K): the share of each photo that goes to each cluster. Training logs it for a head that defines it."""
         raise NotImplementedError
