@@ -25,8 +25,7 @@ from PIL import Image
 from eval.harness import record
 from eval.inputs.generated_stores import centres_for, change_store, draw, draw_many, row_name, write_store
 from eval.inputs.store_photos import write_model, write_photos
-from landmark_retrieval import Runtime, UserError, index, open_store
-from landmark_retrieval.live.live_store import LiveStore
+from landmark_retrieval import LiveStore, Runtime, UserError, index, open_store
 
 DIM, COPIES, READERS, BULK_EVERY = 96, 10, 3, 4
 RUNTIME = Runtime(device="cpu", precision="float32")

@@ -20,8 +20,7 @@ import numpy as np
 from eval.harness import record
 from eval.inputs.generated_stores import centres_for, change_store, draw, draw_many, row_name, unit, write_store
 from eval.inputs.store_photos import write_model, write_photos
-from landmark_retrieval import Runtime, extract, index, open_store
-from landmark_retrieval.live.live_store import LiveStore
+from landmark_retrieval import LiveStore, Runtime, extract, index, open_store
 from landmark_retrieval.ranking.compressed_index import read_index, searcher
 from landmark_retrieval.ranking.index_upkeep import keep_index_up
 from landmark_retrieval.store.commit import _MOST_CHANGED_SHARE, _MOST_CHANGES

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from landmark_retrieval import export, open_store
-from landmark_retrieval.commands.remove import remove
+from landmark_retrieval import export, open_store, remove
 from landmark_retrieval.ranking.compressed_index import read_index
 
 

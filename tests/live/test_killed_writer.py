@@ -7,9 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from landmark_retrieval import Runtime, index, open_store
+from landmark_retrieval import LiveStore, Runtime, index, open_store
 from landmark_retrieval.data.photos.listing import list_photos
-from landmark_retrieval.live.live_store import LiveStore
 from landmark_retrieval.store.writer import update_store
 
 # One commit puts three rows of a new group in place of the last group. The writer dies before its nth change of a file.

@@ -5,10 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from landmark_retrieval import Runtime, UserError, extract, index, open_store, search
-from landmark_retrieval.commands.remove import remove
+from landmark_retrieval import LiveStore, Runtime, UserError, extract, index, open_store, remove, search
 from landmark_retrieval.data.photos.listing import list_photos
-from landmark_retrieval.live.live_store import LiveStore
 from landmark_retrieval.store.writer import update_store
 
 FLOAT32 = Runtime(device="cpu", precision="float32")

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from landmark_retrieval import Runtime, UserError, extract, open_store
-from landmark_retrieval.commands.remove import remove
+from landmark_retrieval import Runtime, UserError, extract, open_store, remove
 from landmark_retrieval.data.photos.listing import list_photos
 from landmark_retrieval.store import edits
 
