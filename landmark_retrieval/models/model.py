@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ import safetensors.torch
 import timm
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from landmark_retrieval.config import ImageConfig, ModelConfig, Precision, Runtime, ViewConfig
 from landmark_retrieval.data.photos.reading import PhotoLike, Views, listed, read_views
@@ -138,7 +139,8 @@ class Model(nn.Module):
         if preprocessing not in range(1, PREPROCESSING + 1) or layout not in range(1, LAYOUT + 1):
             raise ValueError(f"there is no preprocessing {preprocessing!r} with layout {layout!r}")
         with own_modes(), torch.random.fork_rng(devices=[]):
-            model = cls(config, image, layout=layout)
+            with _WithoutRandomWeights():
+                model = cls(config, image, layout=layout)
             if upright := _under("upright.", state):
                 model.upright = Upright(**upright)
             if whitening := _under("whitening.", state):
@@ -148,6 +150,16 @@ class Model(nn.Module):
         model.views = _settings(ViewConfig, description.get("views", {}))
         model.preprocessing, model.history = preprocessing, msgspec.convert(description["history"], dict)
         return model.eval()
+
+
+class _WithoutRandomWeights(TorchFunctionMode):
+    """Drawing weights that are about to be overwritten would take half of the time that loading takes."""
+
+    _DRAWS = Tensor.uniform_, Tensor.normal_, Tensor.erfinv_, nn.init.kaiming_uniform_
+
+    def __torch_function__(self, func: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        target = args[0] if args else (kwargs or {}).get("tensor")
+        return target if func in self._DRAWS and isinstance(target, nn.Parameter) else func(*args, **kwargs or {})
 
 
 def _unshared(state: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -13,7 +13,6 @@ from timm.models.vision_transformer import Attention, Block
 from torch import Tensor, nn
 
 from landmark_retrieval.inference.precisions import cpu_has_bfloat16
-from landmark_retrieval.models.backbones.int8_layers import WEIGHT_LIMIT
 from landmark_retrieval.models.backbones.onednn import attention
 
 _LEAST_GELU = -0.17
@@ -26,7 +25,9 @@ class Int8Linear:
     """
 
     def __init__(self, layer: nn.Linear, gains: Tensor | float = 1.0, least: float | None = None) -> None:
-        scales = torch.maximum(layer.weight.amax(dim=1), -layer.weight.amin(dim=1)).clamp_(min=1e-20) / WEIGHT_LIMIT
+        # Without VNNI, oneDNN adds the products of two neighbouring inputs in 16 bits, so their weights share 8.
+        pairs = F.pad(layer.weight, (0, layer.in_features % 2))
+        scales = torch.maximum(_peaks(pairs), _peaks(pairs[:, ::2] + pairs[:, 1::2])).squeeze(1) / 127
         integers = (layer.weight / scales[:, None]).round_()
         bias = torch.zeros_like(scales) if layer.bias is None else layer.bias
         self.bias = gains * (bias if least is None else bias + least * scales * integers.sum(dim=1))
@@ -36,13 +37,12 @@ class Int8Linear:
 
     def __call__(self, x: Tensor) -> Tensor:
         """It overwrites `x`."""
-        highest = x.amax(dim=1, keepdim=True)
         # The half in each offset makes the cast round to the nearest.
         if self.least is None:
-            steps = torch.maximum(highest, x.amin(dim=1, keepdim=True).neg_()).div_(127).clamp_(min=1e-20)
+            steps = _peaks(x).div_(127)
             zero, levels = 128, x.mul_(steps.reciprocal()).add_(128.5)
         else:
-            steps = highest.sub_(self.least).div_(255)
+            steps = x.amax(dim=1, keepdim=True).sub_(self.least).div_(255)
             zero, levels = 0, x.mul_(scale := steps.reciprocal()).add_(scale.mul_(-self.least).add_(0.5))
         integers = levels.to(torch.int16).to(torch.uint8)  # twice as fast as in one cast
         weights = self.weight, self.scales, self.zero_points
@@ -83,3 +83,8 @@ class Int8Block(nn.Module):
         mixed = attention(*projected.permute(2, 0, 3, 1, 4)).transpose(1, 2)
         x = self.attended(mixed.to(x.dtype, memory_format=torch.contiguous_format).reshape(len(x), -1)).add_(x)
         return self.output(F.gelu(self.hidden(self.norm2(x)))).add_(x).view_as(tokens)
+
+
+def _peaks(rows: Tensor) -> Tensor:
+    """(N, 1): the largest magnitude in each row, and never zero."""
+    return torch.maximum(rows.amax(dim=1, keepdim=True), rows.amin(dim=1, keepdim=True).neg_()).clamp_(min=1e-20)
