@@ -27,16 +27,18 @@ CHIPS = (75, 80, 86, 90, 100)
 MULTIPROCESSORS = 132
 PAPER = {"dim": 512, "clusters": 64, "pools": [2, 3]}
 ODD = {"dim": 300, "clusters": 200, "pools": [1, 2, 3]}
+WEIGHTED = {"dim": 40, "clusters": 32, "pools": [1]}
 PRECISIONS = {"float32": torch.float32, "tf32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 TENSOR_CORE_INSTRUCTIONS = r"tcgen05\.mma|wgmma\.mma_async|mma\.sync"
 
 
 def configurations(capability: int) -> Iterator[tuple[str, dict]]:
-    """The paper's head in each precision; on an H100 also one with ragged tiles and many clusters."""
+    """The paper's head in each precision; on an H100 also one with ragged tiles, and the default recipe's."""
     for precision in PRECISIONS if capability >= 80 else ("float32", "float16"):
         yield precision, PAPER
     if capability == 90:
         yield "bfloat16", ODD
+        yield "float32", WEIGHTED
 
 
 def compile_head(
@@ -62,7 +64,8 @@ def compile_head(
         mock.patch.object(triton.JITFunction, "run", compile_only),
         mock.patch.object(plan, "chip", lambda device: plan.Chip(capability, MULTIPROCESSORS)),
     ):
-        saved = fused.forward(features, matrix, bias, matrix, head["pools"])
+        importance = torch.empty(photos, height, width) if head is WEIGHTED else None
+        saved = fused.forward(features, matrix, bias, matrix, head["pools"], importance)
         fused.backward(saved[0], features, matrix, bias, matrix, list(saved), head["pools"], to_features=True)
         for pool in (1, 2):
             activation.bias_relu_pool(features, features.new_empty(head["dim"]), pool)

@@ -56,6 +56,7 @@ def assign_kernel(
     features,
     weight,
     bias,
+    importance,
     weights,
     masses,
     lengths,
@@ -71,7 +72,7 @@ def assign_kernel(
     BLOCK_D: tl.constexpr,
     BLOCK_K: tl.constexpr,
 ):
-    """A = softmax(P Wᵀ / ‖P‖ + b). A program owns BLOCK_N rows of one photo, and all their clusters."""
+    """A = softmax(P Wᵀ / ‖P‖ + b), times any importance. A program owns BLOCK_N rows of one photo, all clusters."""
     tiles = tl.cdiv(row_count, BLOCK_N)
     photo = (tl.program_id(0) // tiles).to(tl.int64)
     rows = tl.program_id(0) % tiles * BLOCK_N + tl.arange(0, BLOCK_N)
@@ -97,6 +98,9 @@ def assign_kernel(
         top = new_top
         if K > BLOCK_K:
             store_tile(scratch, rows, clusters, row_count, K, logits)
+    scales = 1 / (total * divisors)
+    if importance is not None:
+        scales *= tl.load(importance + photo * row_count + rows, rows < row_count, other=0.0)
 
     tl.debug_barrier()
     for start in range(0, K, BLOCK_K):
@@ -104,7 +108,7 @@ def assign_kernel(
         if K > BLOCK_K:
             logits = load_tile(scratch, rows, clusters, row_count, K)
         shifted = tl.where(inside[:, None] & within(clusters, K)[None, :], logits - top[:, None], float("-inf"))
-        values = tl.exp(shifted) * (1 / (total * divisors))[:, None]
+        values = tl.exp(shifted) * scales[:, None]
         values = as_operand(values, weights.dtype.element_ty, PRECISION)
         store_tile(weights, rows, clusters, row_count, K, values)
         # AᵀX and (ΣA) C nearly cancel. Taking both from the same rounded A keeps its error small in V too.
@@ -176,7 +180,7 @@ def assign_backward_kernel(
         along += tl.sum(assignment * products, axis=1)
         if K > BLOCK_K:
             store_tile(scratch, rows, clusters, row_count, K, d_assignment)
-    # The rounded A does not quite sum to 1, and dA − mean cancels for the cluster that takes most of a row.
+    # A row sums to its importance, and only nearly once rounded. dA − mean cancels for the cluster that takes most.
     mean /= tl.where(total > 0, total, 1.0)
 
     tl.debug_barrier()
@@ -194,11 +198,13 @@ def assign_backward_kernel(
     tl.store(radial + photo * row_count + rows, along, rows < row_count)
 
 
-def assign(plan: Plan, features: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def assign(
+    plan: Plan, features: Tensor, weight: Tensor, bias: Tensor, importance: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
     """A / ‖P‖ (B, rows, K), each program's ΣA (B, programs, K), and ‖P‖ (B, rows)."""
     wide = plan.fills_chip(blocks(plan.rows, 64))
     block_n, block_d = (64, plan.depth) if wide else (16, 2 * plan.depth)
-    return _launch(assign_kernel, plan, block_n, block_d, features, weight, bias)
+    return _launch(assign_kernel, plan, block_n, block_d, features, weight, bias, importance)
 
 
 def assign_backward(
@@ -213,7 +219,7 @@ def assign_backward(
 
 
 def _launch(
-    kernel: triton.JITFunction, plan: Plan, block_n: int, block_d: int, features: Tensor, *inputs: Tensor
+    kernel: triton.JITFunction, plan: Plan, block_n: int, block_d: int, features: Tensor, *inputs: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     tiles = blocks(plan.rows, block_n)
     per_cell = features.new_empty((plan.photos, plan.rows, plan.clusters), dtype=plan.operand)

@@ -9,10 +9,17 @@ from landmark_kernels.plan import plan_for
 from landmark_kernels.unpool import feature_gradients
 
 
-def forward(features: Tensor, weight: Tensor, bias: Tensor, centroids: Tensor, pools: list[int]) -> tuple[Tensor, ...]:
+def forward(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    centroids: Tensor,
+    pools: list[int],
+    importance: Tensor | None = None,
+) -> tuple[Tensor, ...]:
     """Three launches. Returns the descriptors, followed by the rest of what `backward` needs."""
     plan = plan_for(features, bias.shape[0], pools)
-    weights, partial_masses, lengths = assign(plan, features, weight, bias)
+    weights, partial_masses, lengths = assign(plan, features, weight, bias, importance)
     descriptors, masses, squares = aggregate(plan, features, weights, partial_masses, centroids)
     norms = normalise_(plan, descriptors, squares)
     return descriptors, weights, lengths, masses, norms

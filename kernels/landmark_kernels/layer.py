@@ -17,6 +17,7 @@ def netvlad(
     centroids: Tensor,
     pools: Sequence[int] = (2, 3),
     backend: Backend = "auto",
+    importance: Tensor | None = None,
 ) -> Tensor:
     """Pool a feature map, and aggregate all the pooled positions into one unit descriptor per photo.
 
@@ -27,17 +28,22 @@ def netvlad(
         centroids: (K, D).
         pools: window sizes of the stride-1 max pools; 1 takes the map as it is.
         backend: "auto" is Triton for CUDA tensors where it builds and passes its self-test, and otherwise "torch".
+        importance: (B, H, W), with `pools` (1,): how much each position counts, from 0 to 1. It gets no gradient.
 
     Returns:
         (B, K·D) in float32, or in float64 for float64 features.
     """
     _check(features, weight, bias, centroids, pools)
+    if importance is not None:
+        if tuple(pools) != (1,) or importance.shape != features[:, 0].shape or importance.device != features.device:
+            raise ValueError("importance needs pools of (1,), and the features' device and (B, H, W)")
+        importance = importance.detach()
     backward = torch.is_grad_enabled() and any(each.requires_grad for each in (features, weight, bias, centroids))
     if fuses_netvlad(features, bias.shape[0], pools, backward, backend):
         # Neither `sorted` nor `in`: `torch.compile` may turn these into symbols, on which both go wrong.
         ascending = [size for size in range(1, LARGEST_POOL + 1) for pool in pools if pool == size]
-        return ops.netvlad(features, weight, bias, centroids, ascending)
-    return reference.netvlad(features, weight, bias, centroids, pools)
+        return ops.netvlad(features, weight, bias, centroids, ascending, importance)
+    return reference.netvlad(features, weight, bias, centroids, pools, importance)
 
 
 class NetVLAD(nn.Module):
@@ -61,9 +67,9 @@ class NetVLAD(nn.Module):
         self.weight.copy_(2 * alpha * self.centroids)
         self.bias.copy_(-alpha * self.centroids.square().sum(dim=1))
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor, importance: Tensor | None = None) -> Tensor:
         """(B, D, H, W) to (B, K·D)."""
-        return netvlad(features, self.weight, self.bias, self.centroids, self.pools, self.backend)
+        return netvlad(features, self.weight, self.bias, self.centroids, self.pools, self.backend, importance)
 
     def extra_repr(self) -> str:
         clusters, dim = self.centroids.shape

@@ -10,7 +10,7 @@ from landmark_kernels.plan import chip, plan_for
 # `Library` rather than `custom_op`: small batches are bound by the host, and this is the thinner layer.
 _library = torch.library.Library("landmark_kernels", "DEF")
 _library.define(
-    "netvlad(Tensor features, Tensor weight, Tensor bias, Tensor centroids, int[] pools)"
+    "netvlad(Tensor features, Tensor weight, Tensor bias, Tensor centroids, int[] pools, Tensor? importance)"
     " -> (Tensor, Tensor, Tensor, Tensor, Tensor)"
 )
 _library.define(
@@ -19,9 +19,16 @@ _library.define(
 )
 
 
-def netvlad(features: Tensor, weight: Tensor, bias: Tensor, centroids: Tensor, pools: list[int]) -> Tensor:
+def netvlad(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    centroids: Tensor,
+    pools: list[int],
+    importance: Tensor | None = None,
+) -> Tensor:
     """The descriptors (B, K·D), for checked arguments and ascending pools."""
-    return torch.ops.landmark_kernels.netvlad.default(features, weight, bias, centroids, pools)[0]
+    return torch.ops.landmark_kernels.netvlad.default(features, weight, bias, centroids, pools, importance)[0]
 
 
 def _for_kernels(features: Tensor, *others: Tensor) -> list[Tensor]:
@@ -32,12 +39,15 @@ def _for_kernels(features: Tensor, *others: Tensor) -> list[Tensor]:
     return [features, *(tensor.float().contiguous() for tensor in others)]
 
 
-def _forward(features: Tensor, weight: Tensor, bias: Tensor, centroids: Tensor, pools: list[int]) -> tuple[Tensor, ...]:
+def _forward(
+    features: Tensor, weight: Tensor, bias: Tensor, centroids: Tensor, pools: list[int], importance: Tensor | None
+) -> tuple[Tensor, ...]:
     from landmark_kernels import fused
 
     features, weight, bias, centroids = _for_kernels(features, weight, bias, centroids)
+    importance = None if importance is None else importance.float().contiguous()
     with torch.cuda.device_of(features):
-        return fused.forward(features, weight, bias, centroids, pools)
+        return fused.forward(features, weight, bias, centroids, pools, importance)
 
 
 def _backward(
@@ -58,7 +68,7 @@ def _backward(
 
 
 def _forward_shapes(
-    features: Tensor, weight: Tensor, bias: Tensor, centroids: Tensor, pools: list[int]
+    features: Tensor, weight: Tensor, bias: Tensor, centroids: Tensor, pools: list[int], importance: Tensor | None
 ) -> tuple[Tensor, ...]:
     features, bias = _for_kernels(features, bias)
     plan = plan_for(features, bias.shape[0], pools)
@@ -86,7 +96,7 @@ def _backward_shapes(
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    *tensors, ctx.pools = inputs
+    *tensors, ctx.pools, _ = inputs
     ctx.save_for_backward(*tensors, *output)
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
@@ -96,13 +106,13 @@ def _gradients(ctx: Any, gradient: Tensor | None, *_: None) -> tuple[Tensor | No
     if torch.is_grad_enabled():
         raise RuntimeError("the triton backend has no second derivative (create_graph): use the torch backend")
     if gradient is None:
-        return (None,) * 5
+        return (None,) * 6
     features, weight, bias, centroids, *outputs = ctx.saved_tensors
     to_features = ctx.needs_input_grad[0]
     gradients = torch.ops.landmark_kernels.netvlad_backward.default(
         gradient, features, weight, bias, centroids, outputs, ctx.pools, to_features
     )
-    return gradients[3] if to_features else None, *gradients[:3], None
+    return gradients[3] if to_features else None, *gradients[:3], None, None
 
 
 _library.impl("netvlad", _forward, "CompositeExplicitAutograd")

@@ -29,11 +29,20 @@ def soft_assignment(vectors: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return F.linear(vectors, weight.to(vectors.dtype), bias.to(vectors.dtype)).softmax(dim=2)
 
 
-def netvlad(features: Tensor, weight: Tensor, bias: Tensor, centroids: Tensor, pools: Sequence[int]) -> Tensor:
+def netvlad(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    centroids: Tensor,
+    pools: Sequence[int],
+    importance: Tensor | None = None,
+) -> Tensor:
     """V = AᵀX − (ΣA) C, with each cluster's row normalised and then the whole: (B, D, H, W) to (B, K·D)."""
     with _without_autocast(features):
         vectors = local_vectors(features, pools)
         assignment = soft_assignment(vectors, weight, bias)
+        if importance is not None:
+            assignment = assignment * importance.flatten(1)[..., None].to(vectors.dtype)
         mass = assignment.sum(dim=1).unsqueeze(2)
         residuals = assignment.transpose(1, 2) @ vectors - mass * centroids.to(vectors.dtype)
         return F.normalize(F.normalize(residuals, dim=2, eps=EPSILON).flatten(1), dim=1, eps=EPSILON)

@@ -73,6 +73,21 @@ def test_values_and_gradients_match_with_either_size_of_tile(dtype):
     assert_matches_float64(problem(height=7, width=9, clusters=19, dtype=dtype))
 
 
+@every_dtype
+def test_an_importance_for_each_position_matches_and_one_of_zero_leaves_it_out(dtype):
+    inputs = problem(height=9, width=8, dtype=dtype)
+    importance = torch.rand(2, 9, 8, generator=torch.Generator().manual_seed(2))
+    importance[:, 6:] = 0
+    actual = results(partial(netvlad, pools=(1,), backend="triton", importance=importance.to(DEVICE)), inputs)
+    assert not actual["features"][:, :, 6:].any()
+    actual["features"], exact = actual["features"][:, :, :6], [inputs[0][:, :, :6], *inputs[1:]]
+    head = partial(reference.netvlad, pools=(1,), importance=importance[:, :6])
+    for name, expected in results(head, [tensor.cpu().double() for tensor in exact]).items():
+        assert (actual[name].cpu() - expected).norm() <= TOLERANCE[dtype] * expected.norm(), name
+    with pytest.raises(ValueError, match="importance needs"):
+        netvlad(*inputs, importance=importance.to(DEVICE))
+
+
 @pytest.mark.parametrize("pools", [(1,), (2,), (3,), (1, 2), (3, 1), (1, 2, 3)], ids=str)
 def test_every_set_of_pools_matches(pools):
     assert_matches_float64(problem(photos=1, dim=12, dtype=torch.float16), pools)
@@ -216,7 +231,7 @@ def test_the_layer_trains_a_network_under_autocast_as_the_torch_backend_does():
 
 def test_the_operator_is_registered_as_torch_expects():
     inputs = [tensor.requires_grad_() for tensor in problem(1, 8, 3, 4, 3, dtype=torch.float16)]
-    report = torch.library.opcheck(torch.ops.landmark_kernels.netvlad.default, (*inputs, [2, 3]))
+    report = torch.library.opcheck(torch.ops.landmark_kernels.netvlad.default, (*inputs, [2, 3], None))
     assert set(report.values()) == {"SUCCESS"}
 
 

@@ -20,11 +20,12 @@ def test_the_descriptor_is_that_of_a_literal_loop(share):
     )
     head.netvlad.start_from(centroids := 0.5 * torch.randn(3, 4), alpha=2)
     residuals, masses = np.zeros((3, 4)), np.zeros(3)
-    for cell in np.argsort(-features.attention[0].numpy())[:8]:
+    for cell, attention in enumerate(features.attention[0].numpy() / features.attention.mean().item()):
         offsets = unit(head.projection(features.map[0, :, cell // 5, cell % 5]).numpy()) - centroids.numpy()
         nearness = np.exp(-2 * (offsets**2).sum(axis=1))
-        residuals += nearness[:, None] / nearness.sum() * offsets
-        masses += nearness / nearness.sum()
+        assignment = nearness / nearness.sum() * attention**2 / (1 + attention**2)
+        residuals += assignment[:, None] * offsets
+        masses += assignment
     expected = np.sqrt(1 - share) * unit((unit(residuals) * masses[:, None] ** 0.35).ravel())
     expected = np.r_[expected, np.sqrt(share) * unit(features.token[0].numpy())] if share else expected
     assert head.dim == len(expected)

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -25,13 +29,18 @@ def test_quiet_tokens_keep_their_precision_beside_loud_ones(after_gelu):
     assert ((found - expected).norm(dim=1) / expected.norm(dim=1)).max() < 0.03
 
 
-@torch.no_grad()
-def test_the_largest_products_do_not_overflow_and_zeros_stay_zeros():
-    layer = nn.Linear(512, 16, bias=False)
-    layer.weight.fill_(1)
-    assert Int8Linear(layer)(torch.tensor([[3.0], [-3], [0]]).repeat(1, 512))[:, 0].tolist() == pytest.approx(
-        [1536, -1536, 0]
-    )
+def test_without_vnni_the_largest_products_do_not_overflow():
+    script = """
+import torch
+from landmark_retrieval.models.backbones.transformer_int8 import Int8Linear
+
+torch.manual_seed(0), torch.set_grad_enabled(False)
+layer, x = torch.nn.Linear(510, 48, bias=False), torch.tensor([[3.0], [-3], [0]]).repeat(1, 510)
+for row, period in enumerate([1, 2, 3, 4] * 4):  # large weights in every arrangement of neighbours
+    layer.weight[row] = (torch.arange(510) % period == row // 4 % period).float()
+torch.testing.assert_close(Int8Linear(layer)(x.clone()), layer(x), rtol=0.01, atol=0.1)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"})
 
 
 @pytest.mark.parametrize(
