@@ -40,7 +40,7 @@ def timed(work: Path, name: str) -> Iterator[dict[str, float]]:
 
 
 def from_cache(model: Model, config: Config, table: Path) -> torch.Tensor:
-    """Descriptors before whitening, of square photos as training sees them. The frozen stages run once for all models."""
+    """Descriptors before whitening, of square photos as training sees them. All models share the frozen stages."""
     data = read_positions(table)
     loader = TrainingLoader(model, data, config, Runtime(), Path(), Signals())
     return describe_pool(loader, np.arange(len(data)), "Describing")[1]
