@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from landmark_retrieval.commands.init import init as init
     from landmark_retrieval.commands.remove import remove as remove
     from landmark_retrieval.commands.search import search as search
+    from landmark_retrieval.commands.serve import serve as serve
     from landmark_retrieval.commands.train import train as train
     from landmark_retrieval.config import Config as Config
     from landmark_retrieval.config import Runtime as Runtime
@@ -49,6 +50,7 @@ COMMANDS = (
     "remove",
     "index",
     "search",
+    "serve",
     "export",
 )
 _HOMES = {
