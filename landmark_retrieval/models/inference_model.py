@@ -43,7 +43,9 @@ class InferenceModel:
         set_backend(self.head, runtime)
         self.uses_triton = any(getattr(layer, "backend", None) == "triton" for layer in self.head.modules())
         self.uses_triton |= runtime.backend == "triton"
-        self.precision = choose_precision(runtime.precision, device, backbone.has_int8, self.backbone.int8_is_close)
+        self.precision = choose_precision(
+            runtime.precision, device, backbone.has_int8, lambda: head.tolerates_int8 and self.backbone.int8_is_close()
+        )
         if self.precision != "float32" and not self.backbone.holds_in(self.precision):
             progress.say(f"This network's output in {self.precision} is not close to float32's, so it runs in float32.")
             self.precision = "float32"

@@ -17,7 +17,7 @@ from landmark_retrieval.models.backbones.onednn import on_onednn
 from landmark_retrieval.models.backbones.timm_networks import ForwardFeatures
 from landmark_retrieval.models.backbones.transformer_int8 import Int8Block
 
-_CLOSE = 0.98
+_CLOSE = 0.985  # the mean cosine of all tokens. DINOv2 has 0.990 to 0.996, and its descriptors are closer still
 
 
 class Transformer(Backbone):

@@ -26,6 +26,7 @@ class AdaptiveHead(AttendedHead):
     """
 
     share: Tensor
+    tolerates_int8 = True
     one_patch_in = 2  # for the start and for local matching
 
     def __init__(self, channels: int, clusters: int, local_dim: int, token_share: float | None = None) -> None:

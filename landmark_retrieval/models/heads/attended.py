@@ -19,6 +19,7 @@ class AttendedHead(NetVLADHead):
     """
 
     needs_token = needs_attention = starts_at_half_size = True
+    tolerates_int8 = False  # rounding changes which patches are chosen
     one_patch_in = 3
 
     def __init__(self, channels: int, clusters: int, local_dim: int) -> None:

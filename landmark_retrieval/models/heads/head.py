@@ -17,6 +17,7 @@ class Head(nn.Module):
     needs_attention = False
     takes_half_precision = False  # otherwise it is given float32, whatever the backbone ran in
     starts_at_half_size = False  # whether `start` does as well with the features of smaller photos
+    tolerates_int8 = True  # otherwise auto leaves the backbone in floats
     adapts = False  # whether it has an `adapt`
 
     def pool(self, features: Features) -> Tensor:

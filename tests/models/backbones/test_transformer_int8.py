@@ -73,3 +73,9 @@ def test_weights_that_int8_cannot_follow_stay_in_floats():
         block.mlp.fc1.weight[:, 0] /= 1000
         block.mlp.fc2.weight *= 50
     assert Describer(model, Runtime(device="cpu")).precision != "int8"
+
+
+@pytest.mark.parametrize(("head", "is_int8"), [("attended", False), ("adaptive", True)])
+def test_a_head_that_chooses_among_patches_stays_in_floats(head, is_int8):
+    model = Model(ModelConfig("test_vit", head, (1,), 4, 8), ImageConfig())
+    assert (Describer(model, Runtime(device="cpu")).precision == "int8") == is_int8
