@@ -5,41 +5,54 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from rich.text import Text
+from rich.console import Group
 
 from landmark_retrieval.errors import UserError, some
 from landmark_retrieval.files import PathLike
 from landmark_retrieval.models.model_sources import ModelSource, StoreSource, load, path_of
+from landmark_retrieval.ranking.matches import printable
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from landmark_retrieval.ranking.pair_list import PairSummary
     from landmark_retrieval.store.reader import Store
 
 _Named = tuple[list[str], "np.ndarray"]
 _PAIRS_EACH = 20
 _APPLIES_TO = {
     "queries": ("pairs", "revisitop"),
-    "top": ("pairs",),
-    "exact": ("pairs",),
-    "keep_names": ("pairs",),
+    **dict.fromkeys(("top", "sequence", "keep_all", "scores", "exact", "keep_names"), ("pairs",)),
     "gnd": ("revisitop",),
 }
 
 
 @dataclass(frozen=True)
 class Exported:
-    """The files written, the export first. For pairs, `root` is the folder that their names start from."""
+    """The files written, the export first; and for pairs, what the list holds."""
 
     files: list[Path]
-    root: Path | None = None
+    pairs: "PairSummary | None" = None
+
+    @property
+    def root(self) -> Path | None:
+        """The folder that the pairs' names start from."""
+        return self.pairs.root if self.pairs else None
 
     def as_json(self) -> dict[str, Any]:
-        return {"files": [str(path) for path in self.files], **({"root": str(self.root)} if self.root else {})}
+        known = self.pairs.as_json().items() if self.pairs else ()
+        return {"files": [str(path) for path in self.files]} | {key: value for key, value in known if value is not None}
 
-    def __rich__(self) -> Text:
+    def __rich__(self) -> Group:
+        lines = []
+        if pairs := self.pairs:
+            lines.append(f"Pairs: {pairs.pairs:,}. Left out as hopeless: {pairs.left_out:,}.")
+            if pairs.groups:
+                lines.append(f"Separate groups: {len(pairs.groups):,}, of {some(pairs.groups)} photos.")
+            if pairs.unmatched:
+                lines.append(f"Matched nothing: {some(pairs.unmatched)}.")
         where = f" Give hloc or COLMAP this image folder: {self.root}" if self.root else ""
-        return Text(f"Wrote {some(self.files)}.{where}")
+        return Group(*map(printable, [*lines, f"Wrote {some(self.files)}.{where}"]))
 
 
 def export(
@@ -49,6 +62,9 @@ def export(
     out: PathLike,
     queries: StoreSource | None = None,
     top: int | None = None,
+    sequence: int | None = None,
+    keep_all: bool = False,
+    scores: bool = False,
     exact: bool = False,
     keep_names: bool = False,
     gnd: PathLike | None = None,
@@ -61,7 +77,10 @@ def export(
         format: What to write. npy, faiss and revisitop also write the names, in a text file beside --out.
         out: The file to write.
         queries: For pairs and revisitop: a store of queries, made with the same model.
-        top: For pairs: how many neighbours each photo is paired with (default: 20).
+        top: For pairs: the most neighbours that a photo chooses (default: 20). Hopeless ones are left out.
+        sequence: For pairs from video: also pair each photo with this many that follow it in its folder.
+        keep_all: For pairs: keep the hopeless ones too.
+        scores: For pairs: end each line with the pair's cosine. hloc cannot read such a list.
         exact: For pairs: compare with every descriptor, even if the store has an index.
         keep_names: For pairs: write each store's own names, even if the two start from different folders.
         gnd: For revisitop: gnd_roxford5k.pkl or gnd_rparis6k.pkl, which gives the order and the queries' boxes.
@@ -70,8 +89,10 @@ def export(
     from landmark_retrieval.store.export_staging import staged
     from landmark_retrieval.store.reader import open_store
 
-    _check_options(format, queries=queries, top=top, exact=exact or None, keep_names=keep_names or None, gnd=gnd)
-    out, root, queries = Path(out), None, None if queries is None else path_of(queries)
+    switches = {"keep_all": keep_all, "scores": scores, "exact": exact, "keep_names": keep_names}
+    given = {name: value or None for name, value in switches.items()}
+    _check_options(format, queries=queries, top=top, sequence=sequence, gnd=gnd, **given)
+    out, summary, queries = Path(out), None, None if queries is None else path_of(queries)
     # A list of pairs has no room for a signature.
     signed = out.parent / f"{out.name}.json" if format == "pairs" else out
     with staged(out, signed) as folder:
@@ -79,17 +100,18 @@ def export(
         if format == "onnx":
             _write_onnx(path, source)
         elif format == "pairs":
-            from landmark_retrieval.ranking.pair_list import write_pairs
+            from landmark_retrieval.ranking.pair_list import PairOptions, write_pairs
 
             store = open_store(path_of(source))
             asked = _open_queries(queries, store) if queries else None
-            root = write_pairs(path, folder / signed.name, store, asked, top or _PAIRS_EACH, exact, keep_names, device)
+            options = PairOptions(top or _PAIRS_EACH, sequence, device=device, **switches)
+            summary = write_pairs(path, folder / signed.name, store, asked, options)
         elif format == "revisitop":
             _write_revisitop(path, open_store(path_of(source)), queries, gnd, device)
         else:
             _write_descriptors(path, open_store(path_of(source)), format)
         others = sorted((file.name for file in folder.iterdir() if file != path), key=len)  # .txt, .queries.txt
-    return Exported([out, *map(out.with_name, others)], root)
+    return Exported([out, *map(out.with_name, others)], summary)
 
 
 def _check_options(format: str, **options: Any) -> None:
@@ -98,8 +120,11 @@ def _check_options(format: str, **options: Any) -> None:
     for option, value in options.items():
         if value is not None and format not in _APPLIES_TO[option]:
             raise UserError(f"--{option} has no effect with --format {format}. Leave it out.")
-    if options["top"] is not None and options["top"] < 1:
-        raise UserError(f"--top must be 1 or more, not {options['top']}.")
+    for option in "top", "sequence":
+        if options[option] is not None and options[option] < 1:
+            raise UserError(f"--{option} must be 1 or more, not {options[option]}.")
+    if options["sequence"] and options["queries"]:
+        raise UserError("--sequence pairs the photos of one store. Leave out --queries.")
     if format == "revisitop" and (options["queries"] is None) == (options["gnd"] is None):
         raise UserError("revisitop's file holds queries too. Give either --gnd, for a benchmark, or --queries.")
 
@@ -148,14 +173,10 @@ def _write_onnx(path: Path, source: ModelSource) -> None:
 
 
 def _open_queries(path: PathLike, database: "Store") -> "Store":
+    from landmark_retrieval.ranking.photo_identity import require_one_model
     from landmark_retrieval.store.reader import open_store
 
-    queries = open_store(path)
-    if queries.fingerprint != database.fingerprint:
-        raise UserError(
-            f"{path} and {database.path} were made with different models. "
-            f"Extract the queries to a new store with --model {database.path}."
-        )
+    require_one_model(queries := open_store(path), database)
     return queries
 
 

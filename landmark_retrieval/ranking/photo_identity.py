@@ -1,4 +1,4 @@
-"""Which photos of two stores are one file, and what they are all called from one folder."""
+"""Whether two stores go together, which of their photos are one file, and what they are all called from one folder."""
 
 import os
 from collections import defaultdict
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from landmark_retrieval.errors import UserError
 from landmark_retrieval.store.catalogue import checksum
 from landmark_retrieval.store.reader import Store
 
@@ -20,6 +21,14 @@ class Naming(NamedTuple):
     root: Path | None
     queries: list[str]
     database: list[str]
+
+
+def require_one_model(queries: Store, database: Store) -> None:
+    if queries.fingerprint != database.fingerprint:
+        raise UserError(
+            f"{queries.path} and {database.path} were made with different models. "
+            f"Extract the queries to a new store with --model {database.path}."
+        )
 
 
 def named_from_one_root(queries: Store, database: Store) -> Naming:

@@ -14,6 +14,7 @@ from landmark_retrieval.data.photos.reading import Box, Photo, listed
 from landmark_retrieval.data.photos.spelling import as_on_disk
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import STORE_MANIFEST
+from landmark_retrieval.ranking.photo_identity import require_one_model
 from landmark_retrieval.store.reader import Store, open_store
 from landmark_retrieval.store.shards import Rows
 
@@ -46,14 +47,6 @@ def list_queries(given: Any, store: Store, box: Box | None = None) -> list[Query
     if queries[0].photo is None:
         raise UserError("--box needs a photo as the query, not a descriptor.")
     return [Query(queries[0].name, replace(queries[0].photo, box=box))]
-
-
-def require_one_model(queries: Store, database: Store) -> None:
-    if queries.fingerprint != database.fingerprint:
-        raise UserError(
-            f"{queries.path} and {database.path} were made with different models. "
-            f"Extract the queries to a new store with --model {database.path}."
-        )
 
 
 def _queries(given: Any, store: Store) -> Iterator[Query]:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from landmark_retrieval import UserError, cli, export, extract, index, open_store, recipe
+from landmark_retrieval import UserError, cli, export, extract, index, recipe
 from landmark_retrieval.ranking import pairs
 
 
@@ -126,15 +126,13 @@ def test_names_that_already_resolve_through_a_linked_folder_are_kept(photos, sto
     assert paired(store("disk"), store("work/query", "work")) == (tmp_path / "work", ["query/q.jpg db/b.jpg"])
 
 
-def test_pairing_every_photo_with_every_other_takes_memory_in_step_with_one_photos_pairs(model, monkeypatch):
-    count, store = 700, open_store(model)
-    others = (np.delete(np.arange(count), query) for query in range(count))
-    monkeypatch.setattr(pairs, "_nearest_others", lambda *_: others)
-    monkeypatch.setattr(type(store), "__len__", lambda _: count)
-    partners = pairs.pairs_within(store, {}, count, True, "cpu")
-    total = len(next(partners))
+def test_pairing_every_photo_with_every_other_takes_memory_in_step_with_one_photos_pairs():
+    count = 700
+    others = ((np.delete(np.arange(count), query), np.ones(count - 1)) for query in range(count))
+    partners = pairs._once_each(others, count, count)
+    total = len(next(partners)[0])
     tracemalloc.start()
-    total += sum(map(len, partners))
+    total += sum(len(rows) for rows, _ in partners)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     # Looking through each partner's own list, which makes the whole cubic, would take count² values at a time.
