@@ -2,16 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from landmark_retrieval.config import Config, Runtime
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import PathLike
 from landmark_retrieval.models.model_sources import ModelSource, StoreSource, path_of
 from landmark_retrieval.ranking.matches import Found
-
-if TYPE_CHECKING:
-    from landmark_retrieval.store.reader import Store
 
 
 def search(
@@ -49,15 +46,14 @@ def search(
         model: For a store that was made with your own network: that network, as my_nets.py:name. The store has its
             weights, but not its code.
     """
-    from landmark_retrieval.ranking.reranking import Reranker, choose_rerank
+    from landmark_retrieval.ranking.reranking import choose_rerank
     from landmark_retrieval.store.reader import Store, open_store
 
     opened = store if isinstance(store, Store) else open_store(path_of(store))
     reranking = choose_rerank(rerank, rerank_options, config)
 
-    from landmark_retrieval.models.backbones.foreign import require_feature_map
     from landmark_retrieval.ranking.queries import list_queries
-    from landmark_retrieval.ranking.searcher import Searcher, as_found, check_limits, describer_of
+    from landmark_retrieval.ranking.searcher import as_found, check_limits, open_searcher
 
     check_limits(top, min_confidence)
     queries = list_queries(photos, opened, box)
@@ -67,18 +63,8 @@ def search(
         page.check_page_path(Path(report), "matches.html")
         if any(query.photo is None for query in queries):
             raise UserError("--report shows the queries' photos, so descriptors will not do.")
-    needs_photos = report is not None or (reranking is not None and Reranker.needs_photos(reranking))
-    searcher = Searcher(opened, describer_of(opened, runtime, model), _photo_root(opened, root, needs_photos))
-    if reranking is not None and Reranker.needs_photos(reranking):
-        require_feature_map(searcher.describer.model.config, f"--rerank {reranking.name}")
+    searcher = open_searcher(opened, runtime, model, root, reranking, shows_photos=report is not None)
     answers = searcher.answer(queries, top, reranking, exact, min_confidence)
     if report is not None:
         search_page.write_matches(Path(report), searcher, answers, reranking.name if reranking else None)
     return as_found(answers, min_confidence)
-
-
-def _photo_root(store: "Store", given: PathLike | None, needed: bool) -> Path:
-    root = Path(given or store.root)
-    if needed and not any((root / name).exists() for name in store.names[:: 1 + len(store) // 100]):
-        raise UserError(f"The store's photos, such as {store.names[0]}, are not in {root}. Say where with --root.")
-    return root

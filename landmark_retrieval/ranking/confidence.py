@@ -1,29 +1,37 @@
-"""The chance that a result shows the same place as its query, from how far it stands out among strangers."""
-
-from typing import Any, Protocol
+"""The chance that a result shows the same place as its query: one rule for every model and store."""
 
 import numpy as np
 
-_SAMPLE = 256
+from landmark_retrieval.ranking.confidence_weights import BIAS, HIDDEN, HIDDEN_BIAS, OUTPUT
+from landmark_retrieval.ranking.evidence import Evidence
+
+_NO_EVIDENCE = 0.25
+_HIDDEN = np.array(HIDDEN)
+# For `local_terms`, as `python -m eval.accuracy.confidence_terms` fits them.
+_LOCAL = 1, 0, 0
 
 
-class Descriptors(Protocol):
-    """(N, D) unit rows that an array of indices picks from: an array, or a store's `descriptors`."""
+def confidence(evidence: Evidence, agreements: np.ndarray | None = None) -> np.ndarray:
+    """(R,) from 0 to 1. `agreements` are the results' scores from local matching, or NaN where there was none."""
+    if evidence.figures is None:
+        chances = np.full(len(evidence.is_copy), _NO_EVIDENCE)
+    else:
+        chances = logistic(np.tanh(evidence.figures @ _HIDDEN + HIDDEN_BIAS) @ OUTPUT + BIAS)
+        chances *= 1 - 0.5 ** (evidence.witnesses - 1)  # among a handful of photos, one may stand out by luck
+    if agreements is not None:
+        chances = np.where(np.isnan(agreements), chances, logistic(local_terms(chances, agreements) @ _LOCAL))
+    return np.where(evidence.is_copy, 1, chances)
 
-    def __len__(self) -> int: ...
 
-    def __getitem__(self, rows: Any, /) -> np.ndarray: ...
+def local_terms(chances: np.ndarray, agreements: np.ndarray) -> np.ndarray:
+    """(R, 3), whose weighted sum is the log-odds once local features have been matched."""
+    return np.column_stack([log_odds(chances), np.log(agreements.clip(min=0.01)), np.ones(len(chances))])
 
 
-class Background:
-    """An even sample of a database, most of which is strange to any one query."""
+def logistic(odds: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-odds))
 
-    def __init__(self, database: Descriptors) -> None:
-        self._sample, self._count = database[np.arange(0, len(database), 1 + len(database) // _SAMPLE)], len(database)
 
-    def confidence(self, query: np.ndarray, rows: np.ndarray, cosines: np.ndarray) -> np.ndarray:
-        """For a (D,) query, the confidence of its nearest `rows`, which have these cosines."""
-        low, typical, high = np.quantile(self._sample @ query, [0.16, 0.5, 0.84])
-        standing = (cosines - typical) / max((high - low) / 2, 1e-3)
-        by_chance = np.sqrt(2 * np.log(self._count))  # the highest of so many normal values
-        return (1 + np.tanh((standing - 2 * by_chance) / 2)) / 2
+def log_odds(chances: np.ndarray) -> np.ndarray:
+    chances = chances.clip(1e-6, 1 - 1e-6)
+    return np.log(chances / (1 - chances))

@@ -81,7 +81,9 @@ class Found:
                 cells = (_FORMATS[key].format(match[key]) if key in match else "" for key in shown)
                 table.add_row(printable(query if rank == 1 else ""), str(rank), *cells, printable(match["name"]))
             if not matches:
-                unmatched.append(printable(f"Nothing matches {query} with a confidence of {self.min_confidence:g}."))
+                unmatched.append(
+                    printable(f"Nothing matches {query} with a confidence of {self.min_confidence:g} or more.")
+                )
         return Group(*[table] * bool(shown), *unmatched)
 
 

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from landmark_retrieval.ranking.confidence import Background, Descriptors
+from landmark_retrieval.ranking.confidence import confidence, log_odds, logistic
+from landmark_retrieval.ranking.evidence import DEPTH, Background, Descriptors
 from landmark_retrieval.ranking.exact_search import top_k
 
-VOTERS = 10
-_BLOCK = 4096
+# For `vote_terms`, as `python -m eval.accuracy.confidence_terms` fits them.
+_WEIGHTS = 0.4, 1.16, 3.88, -0.41
+_VOTERS, _BLOCK = 10, 4096
 
 
 class Recognition(NamedTuple):
@@ -31,16 +33,33 @@ def recognise_descriptors(
 ) -> list[Recognition]:
     """The best guess for each of (Q, D) queries. `labels` has one for each row, and `nearest` is exact by default."""
     blocks = (database[start : start + _BLOCK] for start in range(0, len(database), _BLOCK))
-    found = nearest(queries, VOTERS) if nearest else top_k(queries, blocks, VOTERS)
+    found = nearest(queries, DEPTH) if nearest else top_k(queries, blocks, DEPTH)
     background = Background(database)
     return [
-        vote(rows, background.confidence(query, rows, cosines), labels)
+        vote(rows, cosines, confidence(background.evidence(query, rows, rows[:_VOTERS])), labels)
         for query, cosines, rows in zip(queries, *found, strict=True)
     ]
 
 
-def vote(rows: np.ndarray, confidences: np.ndarray, labels: Sequence[str | None]) -> Recognition:
-    """The label that a query's results speak for. They are `rows` of the database, best first."""
-    guesses = (Recognition(labels[row], float(each), int(row)) for row, each in zip(rows, confidences, strict=True))
-    nothing = Recognition(None, 0.0, int(rows[0]))
-    return max((guess for guess in guesses if guess.label), key=lambda guess: guess.confidence, default=nothing)
+def vote(rows: np.ndarray, cosines: np.ndarray, confidences: np.ndarray, labels: Sequence[str | None]) -> Recognition:
+    """The label of the best labelled result. The query's `DEPTH` results are `rows`, best first.
+
+    Only the first ten need `confidences`.
+    """
+    found = [labels[row] for row in rows]
+    if (label := next(filter(None, found[:_VOTERS]), None)) is None:
+        return Recognition(None, 0.0, int(rows[0]))
+    agree = np.array([each == label for each in found])
+    chance = logistic(vote_terms(agree, cosines, confidences) @ _WEIGHTS)
+    return Recognition(label, float(chance), int(rows[agree.argmax()]))
+
+
+def vote_terms(agree: np.ndarray, cosines: np.ndarray, confidences: np.ndarray) -> np.ndarray:
+    """Their weighted sum is a label's log-odds, given which of the results `agree` on it.
+
+    They are its best photo's log-odds, its photos' summed confidence, and how much further off the next label is.
+    """
+    own = confidences[:_VOTERS][agree[:_VOTERS]]
+    distances = (1 - cosines.astype(np.float64)).clip(min=1e-4)
+    margin = distances[~agree].min(initial=distances.max()) / distances[agree].min()
+    return np.array([log_odds(own)[0], np.log(own.sum()), np.log(margin), 1])

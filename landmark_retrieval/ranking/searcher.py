@@ -12,13 +12,16 @@ from landmark_retrieval import progress
 from landmark_retrieval.config import RerankConfig, Runtime
 from landmark_retrieval.data.photos.reading import BadPhoto, Photo
 from landmark_retrieval.errors import UserError
+from landmark_retrieval.files import PathLike
 from landmark_retrieval.inference.describer import Describer
+from landmark_retrieval.models.backbones.foreign import require_feature_map
 from landmark_retrieval.models.fingerprint import model_folder_of, read_fingerprint
 from landmark_retrieval.models.model import Model
 from landmark_retrieval.models.model_folder import load, with_saved_probe
 from landmark_retrieval.models.model_sources import ModelSource, as_network, resolve
 from landmark_retrieval.ranking.compressed_index import searcher
-from landmark_retrieval.ranking.confidence import Background
+from landmark_retrieval.ranking.confidence import confidence
+from landmark_retrieval.ranking.evidence import DEPTH, Background
 from landmark_retrieval.ranking.matches import Found, Match
 from landmark_retrieval.ranking.queries import Query
 from landmark_retrieval.ranking.reranking import Reranker
@@ -90,11 +93,11 @@ class Searcher:
     nearest: Nearest | None = None
 
     def photo(self, row: int) -> Photo:
-        return Photo(self.root / self.store.names[row], as_stored=self.store.as_stored)
+        return Photo(self.root / self.store.name(row), as_stored=self.store.as_stored)
 
     def stored(self, row: int) -> Query:
         """One of the store's own photos as a query, which needs no describing."""
-        return Query(self.store.names[row], self.photo(row), self.store.rows(row))
+        return Query(self.store.name(row), self.photo(row), self.store.rows(row))
 
     def describe(self, queries: Sequence[Query]) -> Iterator[Query | BadPhoto]:
         """Each query with its descriptor, or the reason why it has none. Those that lack one share batches."""
@@ -123,13 +126,16 @@ class Searcher:
         if rerank and Reranker.needs_photos(rerank) and any(query.photo is None for query in queries):
             raise UserError(f"--rerank {rerank.name} looks at the query's photo, so a descriptor will not do.")
         reranker = Reranker(rerank, self.describer) if rerank else None
-        depth = max(top, reranker.depth) if reranker else top
+        depth = max(top, DEPTH, reranker.depth if reranker else 0)
         descriptors = np.array([query.descriptor for query in queries])
         found, answers = (self.nearest or self._look_up)(descriptors, depth, exact), []
         for query, descriptor, cosines, rows in zip(queries, descriptors, *found, strict=True):
-            matches = self._matches(descriptor, rows, cosines)
-            answer = Answer(query, descriptor, rows, matches)
-            answers.append(_cut(self._reranked(reranker, answer) if reranker else answer, top, min_confidence))
+            if reranker:
+                best, matches = self._reranked(reranker, query.photo, descriptor, rows, cosines, top)
+            else:
+                best, matches = rows[:top], self._plain(descriptor, rows, cosines, top)
+            kept = [at for at, match in enumerate(matches) if match.confidence >= min_confidence]
+            answers.append(Answer(query, descriptor, best[kept], [matches[at] for at in kept]))
         return answers
 
     @cached_property
@@ -148,24 +154,55 @@ class Searcher:
             else:
                 raise described
 
-    def _matches(self, descriptor: np.ndarray, rows: np.ndarray, cosines: np.ndarray) -> list[Match]:
-        confidences = self._background.confidence(descriptor, rows, cosines)
-        names = (self.store.names[row] for row in rows)
-        return [Match(*result) for result in zip(names, cosines.tolist(), confidences.tolist(), strict=True)]
+    def _plain(self, descriptor: np.ndarray, rows: np.ndarray, cosines: np.ndarray, top: int) -> list[Match]:
+        confidences = confidence(self._background.evidence(descriptor, rows, rows[:top])).tolist()
+        return list(map(Match, map(self.store.name, rows[:top]), cosines.tolist(), confidences))
 
-    def _reranked(self, reranker: Reranker, answer: Answer) -> Answer:
-        head = answer.rows[: reranker.depth]
-        photos = [self.photo(row) for row in head]
-        order, scores, _ = reranker(answer.descriptor, self.store.rows(head), answer.query.photo, photos)
+    def _reranked(
+        self,
+        reranker: Reranker,
+        photo: Photo | None,
+        descriptor: np.ndarray,
+        rows: np.ndarray,
+        cosines: np.ndarray,
+        top: int,
+    ) -> tuple[np.ndarray, list[Match]]:
+        head = rows[: reranker.depth]
+        order, scores, agreements = reranker(descriptor, self.store.rows(head), photo, list(map(self.photo, head)))
         # The method's scores are on a scale of its own, so the cosines behind them are lowered to carry on from it.
-        cosines = np.array([match.score for match in answer.matches[len(head) :]])
-        scores = np.concatenate([scores, np.minimum(cosines, scores[-1] - (cosines[:1] - cosines))])
-        order = np.concatenate([order, np.arange(len(head), len(answer.rows))])
-        plain = (answer.matches[at] for at in order)
-        matches = [Match(m.name, score, m.confidence, m.score) for m, score in zip(plain, scores.tolist(), strict=True)]
-        return answer._replace(rows=answer.rows[order], matches=matches)
+        tail = cosines[len(head) :].astype(np.float64)
+        scores = np.concatenate([scores, np.minimum(tail, scores[-1] - (tail[:1] - tail))])
+        order = np.concatenate([order, np.arange(len(head), len(rows))])[:top]
+        local = [agreements[at] if at < len(agreements) else None for at in order]
+        evidence = self._background.evidence(descriptor, rows, rows[order])
+        confidences = confidence(evidence, np.array([each.score if each else np.nan for each in local]))
+        matches = [
+            Match(
+                self.store.name(rows[at]),
+                score,
+                chance,
+                float(cosines[at]),
+                *((len(its.points), its.box) if its else ()),
+            )
+            for at, score, chance, its in zip(order, scores.tolist(), confidences.tolist(), local, strict=False)
+        ]
+        return rows[order], matches
 
 
-def _cut(answer: Answer, top: int, min_confidence: float) -> Answer:
-    kept = [at for at, match in enumerate(answer.matches[:top]) if match.confidence >= min_confidence]
-    return answer._replace(rows=answer.rows[kept], matches=[answer.matches[at] for at in kept])
+def open_searcher(
+    store: Store,
+    runtime: Runtime,
+    model: ModelSource | None,
+    root: PathLike | None,
+    rerank: RerankConfig | None,
+    shows_photos: bool = False,
+) -> Searcher:
+    """A searcher for one command, once it is clear that the photos and the model will serve."""
+    folder, matches_photos = Path(root or store.root), rerank is not None and Reranker.needs_photos(rerank)
+    sample = store.names[:: 1 + len(store) // 100]
+    if (shows_photos or matches_photos) and not any((folder / name).exists() for name in sample):
+        raise UserError(f"The store's photos, such as {sample[0]}, are not in {folder}. Say where with --root.")
+    describer = describer_of(store, runtime, model)
+    if rerank and matches_photos:
+        require_feature_map(describer.model.config, f"--rerank {rerank.name}")
+    return Searcher(store, describer, folder)

@@ -9,7 +9,20 @@ import pytest
 import torch
 from PIL import Image
 
-from landmark_retrieval import Photo, Runtime, UserError, cli, extract, index, load, open_store, recipe, search
+from landmark_retrieval import (
+    Describer,
+    Photo,
+    Runtime,
+    UserError,
+    cli,
+    extract,
+    index,
+    load,
+    open_store,
+    recipe,
+    search,
+)
+from landmark_retrieval.ranking.local_matching import Matcher
 
 EXACT = Runtime(precision="float32")
 MARKUP = "<img src=x onerror=alert(1)>[red]\x1b.jpg"
@@ -72,7 +85,10 @@ def test_an_unreadable_query_is_skipped_in_a_folder_but_an_error_by_name(store, 
         search(store, [tmp_path / "good.jpg", tmp_path / "bad.jpg"])
 
 
-@pytest.mark.parametrize("options", [{"top": 0}, {"box": (1, 2, 3)}, {"box": (0, 0, np.nan, 9)}, {"box": (0, 0, 9, 9)}])
+@pytest.mark.parametrize(
+    "options",
+    [{"top": 0}, {"min_confidence": 90}, {"box": (1, 2, 3)}, {"box": (0, 0, np.nan, 9)}, {"box": (0, 0, 9, 9)}],
+)
 def test_bad_options_are_named(store, photo_classes, options):
     with pytest.raises(UserError, match=f"--{next(iter(options))}"):
         search(store, photo_classes / "class_0", **options)
@@ -163,3 +179,25 @@ def test_a_match_is_still_a_pair_and_keeps_the_rest_when_pickled(store, photo_cl
     for match in pickle.loads(pickle.dumps(search(store, query, rerank="neighbours").results[0])):
         assert match == (match.name, match.score) and match.cosine == cosines[match.name]
         assert list(match.as_json()) == ["name", "score", "confidence", "cosine"]
+
+
+def test_a_least_confidence_cuts_the_results_and_says_when_none_is_left(photo_classes, tiny_model, tmp_path, capsys):
+    held = [photo_classes / f"class_{number}" for number in range(5)]
+    store = extract(held, out=tmp_path / "store", model=tiny_model).store
+    known, unknown = (str(photo_classes / f"class_{number}/0.jpg") for number in (2, 5))
+    whole, cut = (search(store, [known, unknown], min_confidence=least).results for least in (0, 0.9))
+    assert cut == [[match for match in matches if match.confidence >= 0.9] for matches in whole]
+    assert cut[0] and {match.name[:7] for match in cut[0]} == {"class_2"} and not cut[1]
+    assert cli.main(["search", str(store), known, unknown, "--min_confidence", "0.9"]) == 0
+    assert capsys.readouterr().out.endswith(f"Nothing matches {unknown} with a confidence of 0.9 or more.\n")
+
+
+def test_local_reranking_gives_the_verified_matches_and_where_a_detail_lies(photo_classes, tiny_config, tmp_path):
+    config = recipe(tiny_config, {"image.sizes": [256], "image.resize": "aspect", "model.pools": [1], "init.photos": 2})
+    store = extract(sorted(photo_classes.glob("class_[012]/0.jpg")), out=tmp_path / "store", config=config).store
+    query, box = photo_classes / "class_1/0.jpg", (32, 16, 112, 80)
+    best, *others = search(store, query, box=box, rerank="local", rerank_options={"matched": 2}).results[0]
+    assert best.name == "class_1/0.jpg" and best.cosine == search(store, query, box=box).results[0][0].score
+    (found,) = Matcher(Describer(load(store)))(Photo(query, box), [Photo(query)])
+    assert best.matches == len(found.points) > 0 and best.box == found.box
+    assert sum(match.matches is None for match in others) == 1

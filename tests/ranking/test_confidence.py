@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from eval.inputs.generated_stores import unit
+from landmark_retrieval.ranking.confidence import confidence
+from landmark_retrieval.ranking.evidence import FIGURES, Background
+from landmark_retrieval.ranking.recognition import recognise_descriptors
+
+DIM = 256
+
+
+def world(places, each, seed=0):
+    """`each` photos of so many places, then a query of the first place and one of no place. Views score about 0.6."""
+    rng = np.random.default_rng(seed)
+    centres = unit(rng.standard_normal((places + 1, DIM)))[[*np.repeat(np.arange(places), each), 0, places]]
+    rows = unit(centres + rng.uniform(0.7, 0.9, (len(centres), 1)) * unit(rng.standard_normal(centres.shape)))
+    return np.float32(rows[:-2]), *np.float32(rows[-2:])
+
+
+def judged(database, query, top=10, agreements=None):
+    rows = np.argsort(-database @ query, kind="stable")
+    return confidence(Background(database).evidence(query, rows, rows[:top]), agreements)
+
+
+@pytest.mark.parametrize(("places", "each"), [(20, 1), (5, 4), (10, 30), (400, 2)])
+def test_a_place_that_is_there_is_likely_and_one_that_is_not_is_not(places, each):
+    database, present, absent = world(places, each)
+    found = judged(database, present, top=each + 3)
+    assert found[0] > 0.9 and found[:each].min() > 0.5 and found[each:].max() < 0.3
+    assert judged(database, absent).max() < 0.3
+
+
+def test_in_a_store_of_one_place_a_stranger_is_unlikely():
+    database, present, absent = world(1, 30)
+    assert judged(database, absent).max() < min(0.3, judged(database, present)[0])
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4])
+def test_a_handful_of_photos_is_too_little_to_be_sure_of_anything_but_a_copy(count):
+    database, present, absent = world(count, 1)
+    assert judged(database, present).max() < 0.9 and judged(database, absent).max() < 0.5
+    assert judged(database, database[0])[0] == 1
+
+
+def test_a_query_that_is_in_the_store_is_certain_of_itself_and_changes_little_else():
+    database, present, _ = world(20, 3)
+    found = judged(np.vstack([database, present, present]), present, top=12)
+    assert found[:2].tolist() == [1, 1]
+    np.testing.assert_allclose(found[2:], judged(database, present), atol=0.05)
+
+
+@pytest.mark.parametrize("frames", [2, 15, 100])
+def test_repeats_of_each_photo_neither_hide_a_match_nor_make_one(frames):
+    database, present, absent = world(30, 1)
+    jitter = np.random.default_rng(1).normal(0, 0.1 / DIM**0.5, (30 * frames, DIM))
+    video = np.float32(unit(np.repeat(database, frames, axis=0) + jitter))
+    assert judged(video, present, top=frames).min() > 0.9 and judged(video, absent).max() < 0.3
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.integers(1, 12), st.integers(1, 6), st.floats(0, 0.9), st.integers(0, 99))
+def test_a_model_that_scores_everything_higher_gets_the_same_confidence(places, each, floor, seed):
+    database, query, _ = world(places, each, seed)
+    raised = [np.insert((1 - floor) ** 0.5 * rows, 0, floor**0.5, axis=-1) for rows in (database, query)]
+    np.testing.assert_allclose(judged(*raised), judged(database, query), atol=0.01)
+
+
+@settings(max_examples=50, deadline=None, derandomize=True)
+@given(st.lists(st.tuples(*[st.integers(-1, 1)] * 3).filter(any), min_size=2, max_size=60), st.integers(1, 60))
+def test_any_descriptors_give_chances_that_do_not_depend_on_top(vectors, top):
+    query, *database = np.float32(unit(np.array(vectors)))
+    everything = judged(np.array(database), query, top=60)
+    assert ((everything >= 0) & (everything <= 1)).all()
+    np.testing.assert_allclose(judged(np.array(database), query, top), everything[:top])
+
+
+def test_each_figure_has_a_name():
+    database, query, _ = world(5, 2)
+    assert Background(database).evidence(query, np.arange(10), np.arange(3)).figures.shape == (3, len(FIGURES))
+
+
+def test_a_label_is_less_sure_where_another_has_photos_as_near():
+    database, present, absent = world(10, 6)
+    labels = [f"place {row // 6}" for row in range(60)]
+    clear, unknown = recognise_descriptors(np.array([present, absent]), database, labels)
+    assert (clear.label, clear.row) == ("place 0", np.argmax(database @ present))
+    (disputed,) = recognise_descriptors(present[None], database, [*"abcdef", *labels[6:]])
+    assert clear.confidence > 0.95 and unknown.confidence < 0.2 and disputed.confidence < clear.confidence - 0.05
+    assert recognise_descriptors(present[None], database, [None] * 60)[0][:2] == (None, 0)
