@@ -75,6 +75,8 @@ class AmendedCatalogue:
         return [self.added.records, *(self.base.records[start + 1 : stop] for start, stop in edges)]
 
     def name(self, position: int) -> str:
+        if not self.changes:
+            return self.base.names[position]
         is_added, at = self._locate(position)
         return (self.added if is_added else self.base).names[at]
 
