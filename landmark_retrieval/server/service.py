@@ -82,7 +82,9 @@ class Service:
             message = str(fault).replace("the bytes given", "the upload")
             for root in searcher.root.resolve(), searcher.root:
                 message = message.replace(f"{root}{os.sep}", "")
-            raise UserError(message) from fault
+            # Its frames refer back to it and hold the upload, which would stay until a full garbage collection.
+            fault.__traceback__ = fault.__cause__ = fault.__context__ = None
+            raise UserError(message) from None
 
 
 def _photo(searcher: Searcher, source: Source, box: Box | None = None) -> Photo:

@@ -1,7 +1,10 @@
+import gc
 import io
 import os
 import shutil
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from urllib.parse import quote
 
 import numpy as np
@@ -11,9 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from landmark_retrieval import Runtime, extract, search
+from landmark_retrieval import Runtime, UserError, extract, search
 from landmark_retrieval.live.live_store import LiveStore
 from landmark_retrieval.server.app import make_app
+from landmark_retrieval.server.schema import Search
+from landmark_retrieval.server.service import Service
 
 RUNTIME = Runtime(device="cpu", backend="torch", precision="float32")
 
@@ -132,6 +137,21 @@ def test_a_bad_upload_is_explained(client, collection):
         ]:
             response = client.post(path, **body)
             assert (response.status_code, words in response.json()["detail"]) == (status, True), response.text
+
+
+def test_a_refused_upload_does_not_wait_for_the_garbage_collector(collection):
+    with LiveStore(collection.store, runtime=RUNTIME) as live:
+        service = Service(live, 1_000_000)
+        gc.disable()
+        tracemalloc.start()
+        try:
+            for _ in range(10):
+                with suppress(UserError):
+                    service.search(bytes(1_000_000), Search())
+            assert tracemalloc.get_traced_memory()[0] < 5_000_000
+        finally:
+            tracemalloc.stop()
+            gc.enable()
 
 
 @settings(max_examples=100, derandomize=True, deadline=None)
