@@ -65,6 +65,8 @@ def serve(
 
     hosts = [host, *([allow_hosts] if isinstance(allow_hosts, str) else allow_hosts)]
     with _listener(host, port) as listener, LiveStore(path_of(store), root=root, model=model, runtime=runtime) as live:
+        if not (folder := live.searcher().root).is_dir():
+            progress.say(f"The photos cannot be shown, since {folder} is gone. Say where they are with --root.")
         app = make_app(live, hosts, round(max_upload * 1e6))
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
         # Logging is the host program's to set up, and so is trust in a proxy's headers.

@@ -84,6 +84,14 @@ def test_browse_page_filter_click_through_and_go_back(page, url, collection):
     expect(shown).to_have_count(4)
 
 
+def test_the_collection_is_returned_to_where_it_was_left(page, url):
+    open_at(page, url)
+    (link := page.get_by_label("Search from lone/20.jpg")).click()
+    expect(best(page)).to_be_visible()
+    page.go_back()
+    expect(link).to_be_in_viewport()
+
+
 def test_drop_paste_and_choose_even_what_a_browser_cannot_show(page, url, collection):
     open_at(page, url, prefix="turned")
     for kind, name in [("drop", "class_1/0.jpg"), ("paste", "class_2/0.jpg")]:

@@ -8,6 +8,7 @@ import { onRefining, showResults } from "./results.js";
 const uploads = new Map();
 const run = latestOnly(complain);
 let service;
+let leftAt = 0; // how far down the collection the user was
 
 function view() {
   try {
@@ -28,8 +29,11 @@ function show() {
   const photo = file ? { name: file.name, file } : name != null && { name };
   complain("");
   $("comparison").close();
+  const wasBrowsing = !$("browse").hidden;
+  if (wasBrowsing) leftAt = scrollY;
   $("browse").hidden = Boolean(photo);
   $("search").hidden = !photo;
+  if (!photo && !wasBrowsing) scrollTo(0, leftAt);
   if (!photo) $("back").href = location.hash || "#";
   run(async (signal) => {
     service = await api.health();
@@ -65,6 +69,7 @@ addEventListener("drop", (event) => {
   if (event.dataTransfer.files.length) searchWith(event.dataTransfer.files[0]);
   else complain("That was not a file. Save the photo or copy it, then drop or paste it here.");
 });
+history.scrollRestoration = "manual";
 addEventListener("hashchange", show);
 onBrowsing(go);
 onRefining((changes) => go({ ...view(), ...changes }, { replace: true }));

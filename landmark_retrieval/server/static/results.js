@@ -51,7 +51,7 @@ function showFound(results, likelyFrom, box) {
   $("others").firstElementChild.textContent = `The ${likely.length ? "next " : ""}nearest photos, with low confidence`;
   $("verdict").classList.toggle("none", !likely.length);
   $("verdict").textContent = likely.length
-    ? `${counted(likely.length, "photo")} probably ${likely.length === 1 ? "shows" : "show"} the same place or object.`
+    ? `${likely.length === Number($("top").value) ? "At least " : ""}${counted(likely.length, "photo")} probably ${likely.length === 1 ? "shows" : "show"} the same place or object.`
     : `Nothing matches. No ${query.file ? "" : "other "}photo in the collection is likely to show this place or object.`;
 }
 
