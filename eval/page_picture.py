@@ -16,32 +16,33 @@ from landmark_retrieval import extract
 from landmark_retrieval.data.synthetic_facades import draw_building, photograph
 
 PICTURE = Path(__file__).parents[1] / "docs" / "page.png"
-BUILDINGS, VIEWS, ASKED = 16, 4, 3
+BUILDINGS, VIEWS, QUERY = 16, 4, "building_11/view_3.jpg"
 
 
 def write_photos(folder: Path) -> None:
-    """`photos/`, and a further view of one building as `query.jpg`."""
     for number in range(BUILDINGS):
         building = draw_building(rng := np.random.default_rng(number))
-        paths = [folder / f"photos/building_{number:02}/view_{view}.jpg" for view in range(VIEWS)]
-        paths[0].parent.mkdir(parents=True, exist_ok=True)
-        for path in paths + [folder / "query.jpg"] * (number == ASKED):
-            photograph(building, rng, 512).crop((0, 48, 512, 432)).save(path, quality=90)
+        (own := folder / f"building_{number:02}").mkdir(parents=True, exist_ok=True)
+        for view in range(VIEWS):
+            photograph(building, rng, 512).crop((0, 48, 512, 432)).save(own / f"view_{view}.jpg", quality=90)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, help="keep the photos and their store here")
     with tempfile.TemporaryDirectory() as temporary:
-        write_photos(folder := parser.parse_args().folder or Path(temporary))
+        folder = parser.parse_args().folder or Path(temporary)
+        write_photos(folder / "photos")
         extract(folder / "photos", out=folder / "store")
         with serving(folder / "store") as service, sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-            page = browser.new_page(viewport={"width": 1440, "height": 760})
+            page = browser.new_page(viewport={"width": 1440, "height": 850})
             page.goto(f"http://{service.address}/")
-            page.locator("#file").set_input_files(folder / "query.jpg")
+            page.get_by_label(f"Search from {QUERY}").click()
             expect(page.locator("#likely img").first).to_be_visible(timeout=60_000)
-            page.wait_for_function("[...document.querySelectorAll('.card img')].every(i => i.complete || i.y > 760)")
+            for image in page.locator("#results img").all()[:7]:
+                expect(image).to_have_js_property("complete", True)
+            page.mouse.move(0, 0)
             page.screenshot(path=PICTURE, animations="disabled")
 
 
