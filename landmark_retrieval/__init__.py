@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from landmark_retrieval.commands.extract import extract as extract
     from landmark_retrieval.commands.index import index as index
     from landmark_retrieval.commands.init import init as init
+    from landmark_retrieval.commands.recognise import recognise as recognise
     from landmark_retrieval.commands.remove import remove as remove
     from landmark_retrieval.commands.search import search as search
     from landmark_retrieval.commands.serve import serve as serve
@@ -50,6 +51,7 @@ COMMANDS = (
     "remove",
     "index",
     "search",
+    "recognise",
     "serve",
     "export",
 )
