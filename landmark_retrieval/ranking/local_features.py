@@ -34,42 +34,45 @@ class LocalFeatures(NamedTuple):
     Attributes:
         cells: (N, 2): each one's centre on the map, as x and y.
         vectors: (N, D), of unit length.
+        is_salient: (N,): whether the head counts on it, as it does not on sky or road.
         to_pixels: The (2, 3) affine map from there to pixels of the photo as a viewer shows it.
     """
 
     cells: np.ndarray
     vectors: np.ndarray
+    is_salient: np.ndarray
     grid: tuple[int, int]
     to_pixels: np.ndarray
+
+    def salient(self) -> "LocalFeatures":
+        chosen = self.is_salient
+        return self._replace(cells=self.cells[chosen], vectors=self.vectors[chosen], is_salient=chosen[chosen])
 
     def pixels(self, cells: np.ndarray) -> np.ndarray:
         return cells @ self.to_pixels[:, :2].T + self.to_pixels[:, 2]
 
 
-def local_features(describer: Describer, photos: Sequence[PhotoLike]) -> Iterator[LocalFeatures]:
-    """At the model's largest size. A photo that cannot be read is an error."""
+def local_features(describer: Describer, photos: Sequence[PhotoLike], scale: float = 1) -> Iterator[LocalFeatures]:
+    """At the model's largest size, times `scale`. A photo that cannot be read is an error."""
     model, network = describer.model, describer.network
 
-    def rows(resolutions: list[Features]) -> Tensor:
-        """(B, N, 4 + D): the map's width and height, the cell's column and row, and its vector."""
-        features = resolutions[0]
-        vectors, cells = network.head.local_map(features).flatten(2).mT, network.head.cells(features)
-        height, width = features.map.shape[2:]
-        places = torch.full_like(cells, width), torch.full_like(cells, height), cells % width, cells // width
-        return torch.cat([torch.stack(places, dim=2), F.normalize(vectors.float(), dim=2)], dim=2)
+    def cells(resolutions: list[Features]) -> Tensor:
+        """(B, H, W, D + 1): each cell's vector, and 1 if it is salient."""
+        features = resolutions[0].in_float32()
+        vectors = F.normalize(network.head.matching_vectors(features), dim=2)
+        marks = torch.zeros_like(vectors[..., 0]).scatter_(1, network.head.cells(features), 1)
+        return torch.cat([vectors, marks[..., None]], dim=2).unflatten(1, features.map.shape[2:])
 
-    image = replace(model.image, sizes=(max(model.image.sizes),))
-    for photo, output in zip(
-        photos, describer.map(partial(network.oriented, rows), photos, "Matching", image), strict=True
-    ):
+    image = replace(model.image, sizes=(max(16, round(scale * max(model.image.sizes))),))
+    outputs = describer.map(partial(network.oriented, cells), photos, "Matching", image)
+    for photo, output in zip(photos, outputs, strict=True):
         if isinstance(output, BadPhoto):
             raise output
-        values = output.value.numpy()
-        grid = int(values[0, 0]), int(values[0, 1])
-        to_pixels = _to_pixels(
-            photo if isinstance(photo, Photo) else Photo(photo), grid, output.turns, model.views.as_stored
-        )
-        yield LocalFeatures(values[:, 2:4] + 0.5, values[:, 4:], grid, to_pixels)
+        rows, (height, width) = output.value.flatten(0, 1).numpy(), output.value.shape[:2]
+        centres = np.mgrid[:height, :width][::-1].reshape(2, -1).T.astype(np.float32) + 0.5
+        given = photo if isinstance(photo, Photo) else Photo(photo)
+        to_pixels = _to_pixels(given, (width, height), output.turns, model.views.as_stored)
+        yield LocalFeatures(centres, rows[:, :-1], rows[:, -1] > 0, (width, height), to_pixels)
 
 
 def _to_pixels(photo: Photo, grid: tuple[int, int], turns: int, ignores_exif: bool) -> np.ndarray:

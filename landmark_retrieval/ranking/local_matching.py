@@ -11,6 +11,8 @@ from landmark_retrieval.inference.describer import Describer
 from landmark_retrieval.ranking.local_features import LocalFeatures, local_features
 
 _ZOOMS = 2 ** np.arange(-2, 2.1, 0.25, dtype=np.float32)
+_DETAIL_SCALE = 0.5
+_DETAIL_ZOOMS = _ZOOMS[_ZOOMS < 1.5]
 _ANCHORS = 64
 _TOLERANCE = 0.1  # of a map's longer side
 _STIFFNESS = 2  # holds the affine map near the zoom, where the matches lie on a line
@@ -34,14 +36,14 @@ class Agreement(NamedTuple):
     box: Box | None = None
 
 
-def agreement(query: LocalFeatures, photo: LocalFeatures) -> Agreement:
+def agreement(query: LocalFeatures, photo: LocalFeatures, zooms: np.ndarray = _ZOOMS) -> Agreement:
     """Mutual nearest neighbours are matches. Those that follow one affine map count, by their similarity."""
     similarities = query.vectors @ photo.vectors.T
     nearest = similarities.argmax(axis=1)
     (mutual,) = np.nonzero(similarities.argmax(axis=0)[nearest] == np.arange(len(nearest)))
     weights = similarities[mutual, nearest[mutual]].clip(min=0)
     here, there = query.cells[mutual], photo.cells[nearest[mutual]]
-    affine, fits = _fit_affine(here, there, weights, _TOLERANCE * max(*query.grid, *photo.grid))
+    affine, fits = _fit_affine(here, there, weights, zooms, _TOLERANCE * max(*query.grid, *photo.grid))
     score = float(weights[fits].sum() / np.sqrt(similarities.size))
     if score < _LEAST_SCORE or fits.sum() < _LEAST_MATCHES:
         return Agreement(score, np.empty((0, 4)))
@@ -51,22 +53,22 @@ def agreement(query: LocalFeatures, photo: LocalFeatures) -> Agreement:
     return Agreement(score, points, tuple(np.concatenate([corners.min(axis=0), corners.max(axis=0)]).round().tolist()))
 
 
-def _fit_affine(here: np.ndarray, there: np.ndarray, weights: np.ndarray, tolerance: float) -> tuple[np.ndarray, ...]:
+def _fit_affine(
+    here: np.ndarray, there: np.ndarray, weights: np.ndarray, zooms: np.ndarray, tolerance: float
+) -> tuple[np.ndarray, ...]:
     """The (3, 2) map from (M, 2) points `here`, with a column of ones, to `there`, and which of them follow it.
 
     Photos are upright, so each zoom about each of the best matches is tried, and nothing is left to chance.
     The one with the most support is then refined by least squares.
     """
     anchors = np.argsort(-weights, kind="stable")[:_ANCHORS]
-    shifts = (there - _ZOOMS[:, None, None] * here) @ np.array([1, 1j], np.complex64)
-    tolerances = tolerance * np.sqrt(_ZOOMS)
+    shifts = (there - zooms[:, None, None] * here) @ np.array([1, 1j], np.complex64)
+    tolerances = tolerance * np.sqrt(zooms)
     close = np.abs(shifts[:, None] - shifts[:, anchors, None]) <= tolerances[:, None, None]
     zoom, anchor = np.unravel_index((close @ weights).argmax(), close.shape[:2])
     fits, rows = close[zoom, anchor], np.column_stack([here, np.ones(len(here))])
     prior = np.diag([_STIFFNESS, _STIFFNESS, 0])
-    affine = np.linalg.solve(
-        rows[fits].T @ rows[fits] + prior, rows[fits].T @ there[fits] + _ZOOMS[zoom] * prior[:, :2]
-    )
+    affine = np.linalg.solve(rows[fits].T @ rows[fits] + prior, rows[fits].T @ there[fits] + zooms[zoom] * prior[:, :2])
     return affine, np.linalg.norm(rows @ affine - there, axis=1) <= tolerances[zoom]
 
 
@@ -78,10 +80,18 @@ class Matcher:
         self._kept: dict[Photo, LocalFeatures] = {}
 
     def __call__(self, query: PhotoLike, photos: Sequence[Photo]) -> list[Agreement]:
-        """The query's agreement with each photo file. One that cannot be read is an error."""
+        """The query's agreement with each photo file. One that cannot be read is an error.
+
+        The query is tried as a view of the same scene, and at half its size as a detail anywhere in the photo.
+        """
         if sum(features.vectors.nbytes for features in self._kept.values()) > _KEPT_BYTES:
             self._kept.clear()
         new = [photo for photo in photos if photo not in self._kept]
+        (small,) = local_features(self.describer, [query], _DETAIL_SCALE)
         asked, *found = local_features(self.describer, [query, *new])
         self._kept.update(zip(new, found, strict=True))
-        return [agreement(asked, self._kept[photo]) for photo in photos]
+        views = (agreement(asked.salient(), self._kept[photo].salient()) for photo in photos)
+        details = (agreement(small, self._kept[photo], _DETAIL_ZOOMS) for photo in photos)
+        return [
+            max(both, key=lambda each: (each.box is not None, each.score)) for both in zip(views, details, strict=True)
+        ]

@@ -12,9 +12,9 @@ from landmark_retrieval.ranking.rerank_methods import Local
 CELLS = np.array(list(np.ndindex(12, 12)), np.float32) + 0.5
 
 
-def features(cells, grid=(12, 12), vectors=None):
+def features(cells, grid=(12, 12)):
     """Each feature is unlike every other, and a cell is 10 px."""
-    return LocalFeatures(cells, np.eye(144)[: len(cells)] if vectors is None else vectors, grid, 10 * np.eye(2, 3))
+    return LocalFeatures(cells, np.eye(144)[: len(cells)], np.ones(len(cells), bool), grid, 10 * np.eye(2, 3))
 
 
 def test_matches_count_only_where_their_geometry_agrees():

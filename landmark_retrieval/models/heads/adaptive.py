@@ -61,7 +61,7 @@ class AdaptiveHead(AttendedHead):
         """
         assert features.attention is not None
         squares = (features.attention / features.attention.mean(dim=1, keepdim=True).clamp(min=1e-30)).detach() ** 2
-        local = self.projection(features.map.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        local = self.matching_vectors(features).mT.unflatten(2, features.map.shape[2:])
         return local, (squares / (1 + squares)).view_as(local[:, 0])
 
     def _masses(self, local: Tensor, importance: Tensor) -> Tensor:

@@ -45,6 +45,9 @@ class AttendedHead(NetVLADHead):
     def local_map(self, features: Features) -> Tensor:
         return self.projection(self.sample_vectors(features)).mT[:, :, None]
 
+    def matching_vectors(self, features: Features) -> Tensor:
+        return self.projection(super().matching_vectors(features))
+
     def start(self, vectors: Tensor, config: Config) -> None:
         """Project onto the patches' leading directions, half whitened, and cluster them there."""
         mean, directions, variances = principal_components(vectors, self.projection.out_features, vectors.device)

@@ -38,12 +38,12 @@ class Head(nn.Module):
         """The (B, N, D) local features that `start` learns from."""
         return features.map.float().flatten(2).mT
 
-    def local_map(self, features: Features) -> Tensor:
-        """The (B, D, H, W) map whose positions the head pools."""
-        return features.map
+    def matching_vectors(self, features: Features) -> Tensor:
+        """(B, H·W, D): what local matching compares, row by row."""
+        return features.map.flatten(2).mT
 
     def cells(self, features: Features) -> Tensor:
-        """(B, positions): where each position of `local_map` lies in the backbone's map, counted row by row."""
+        """(B, N): those of the H·W positions that tell places apart."""
         photos, _, height, width = features.map.shape
         return torch.arange(height * width, device=features.map.device).expand(photos, -1)
 

@@ -27,6 +27,10 @@ class NetVLADHead(Head):
         vlad = self.netvlad(self.local_map(features))
         return vlad.unflatten(1, self.netvlad.centroids.shape).mT.flatten(1) if self.by_channel else vlad
 
+    def local_map(self, features: Features) -> Tensor:
+        """The (B, D, H, W) map whose positions are pooled."""
+        return features.map
+
     def sample_vectors(self, features: Features) -> Tensor:
         return reference.local_vectors(features.map, self.netvlad.pools)
 
