@@ -16,8 +16,9 @@ from landmark_retrieval import Model, Runtime, evaluate
 from landmark_retrieval.commands.evaluate import Evaluation
 from landmark_retrieval.config import Config
 from landmark_retrieval.data.positions import read_positions
+from landmark_retrieval.training.initialisation import calibrate, new_model, sample_photos
 from landmark_retrieval.training.loader import TrainingLoader
-from landmark_retrieval.training.pool_descriptors import describe_pool
+from landmark_retrieval.training.pool_descriptors import describe_pool, frozen_outputs
 from landmark_retrieval.training.signals import Signals
 
 TRAIN, TEST = DATA / "london" / "train.csv", DATA / "london" / "test"
@@ -56,3 +57,15 @@ def score_descriptors(described: dict[str, torch.Tensor]) -> Evaluation:
             np.save(path, described[option].numpy())
             path.with_suffix(".txt").write_text("\n".join(names))
         return evaluate("places", TEST, **paths)
+
+
+def fill_cache(work: Path, config: Config) -> dict[str, float]:
+    """Run the frozen stages on the training photos. It is timed apart, since only the first run would pay for it."""
+    name = f"frozen-{config.model.backbone}-{config.train.frozen}-{config.train.size}"
+    with timed(work, name) as seconds:
+        data, model = read_positions(TRAIN), new_model(config)
+        calibrate(model, sample_photos(len(data), data.path, config))
+        loader = TrainingLoader(model, data, config, Runtime(), Path(), Signals())
+        for first in range(0, len(data), 64):
+            frozen_outputs(loader, loader.cache, range(len(data))[first : first + 64])
+    return seconds

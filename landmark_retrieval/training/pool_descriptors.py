@@ -66,7 +66,7 @@ def _through_cache(
     size = _CPU_BATCH if loader.model.device.type == "cpu" else loader.describer.batch_size
     with progress.bar(title, len(photos)) as advance:
         for start in range(0, len(photos), 8 * size):
-            outputs = _frozen_outputs(loader, cache, photos[start : start + 8 * size])
+            outputs = frozen_outputs(loader, cache, photos[start : start + 8 * size])
             yield from ((photo, fault) for photo, fault in outputs.items() if isinstance(fault, BadPhoto))
             ready = ((photo, output) for photo, output in outputs.items() if isinstance(output, Tensor))
             while batch := dict(islice(ready, size)):
@@ -77,7 +77,7 @@ def _through_cache(
             advance(len(outputs))
 
 
-def _frozen_outputs(
+def frozen_outputs(
     loader: TrainingLoader, cache: FeatureCache, photos: Sequence[int]
 ) -> dict[int, Tensor | BadPhoto | None]:
     """The frozen stages' output for each photo. What the cache lacks is computed and offered to it."""
