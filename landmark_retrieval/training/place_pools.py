@@ -1,12 +1,14 @@
 """Pools from positions. Each round cuts the map into places anew, and those serve as its classes."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from landmark_retrieval.config import Config
+from landmark_retrieval.config import Config, ImageConfig
+from landmark_retrieval.data.photos.reading import read_views
 from landmark_retrieval.data.positions import PositionedSet
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.training.pools import Pools
@@ -17,6 +19,7 @@ _OFF_THE_MAP = 1e9
 _AREAS = 4
 _PART = 20  # queries; neighbouring photos succeed and fail together, so they are scored together
 _PLACES_IN_A_ROW = 3
+_SAME_DRIVE = 6  # how many times `far` from a query its own drive is looked for
 _TRIES = 4  # for each place that a pool should have
 
 
@@ -50,13 +53,15 @@ class PlacePools(Pools):
     def scores(self, photos: np.ndarray, similarities: np.ndarray) -> list[float]:
         """Recall@1 within `far`, with every photo as a query against the rest.
 
-        The next frame of the same drive is found by any model. So a query's photos within `near` are left out,
-        unless it has no other match.
+        Any model finds the next frames of the same drive, and one that has learned to ignore weather does so less
+        often. So the photos around a query are left out if, at a glance, they look more like it than its median match.
         """
         distances = cdist(*[self.data.points[photos]] * 2)
         np.fill_diagonal(distances, np.inf)
-        right, close = distances <= self.far, distances <= self.near
-        ignored = close & (right & ~close).any(axis=1, keepdims=True)
+        right = distances <= self.far
+        changes = cdist(*[[_glance(self.data.path(photo)) for photo in photos]] * 2, "cityblock")
+        usual = np.ma.median(np.ma.array(changes, mask=~right), axis=1).filled(0)
+        ignored = (distances <= _SAME_DRIVE * self.far) & (changes < usual[:, None])
         hits = right[np.arange(len(photos)), np.where(ignored, -np.inf, similarities).argmax(axis=1)]
         hits = hits[right.any(axis=1)]
         return [part.sum() / max(1, len(part)) for part in np.array_split(hits, max(1, len(hits) // _PART))]
@@ -160,3 +165,8 @@ def _have_neighbours(points: np.ndarray, radius: float) -> np.ndarray:
     """Repeated points are set aside first: a k-d tree cannot split them, and would compare them all."""
     distinct, index, counts = np.unique(points, axis=0, return_inverse=True, return_counts=True)
     return ((counts > 1) | (KDTree(distinct).query(distinct, k=2)[0][:, 1] <= radius))[index]
+
+
+def _glance(photo: Path) -> np.ndarray:
+    """Light and colour, which a drive's frames share, in 4 × 4 cells: too few to tell one place from the next."""
+    return read_views(photo, ImageConfig((16,))).pixels[0].reshape(4, 4, 4, 4, 3).mean(axis=(1, 3)).ravel()

@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from landmark_retrieval import UserError, recipe
 from landmark_retrieval.data.positions import PositionedSet
 from landmark_retrieval.training.place_pools import PlacePools
 
 
-def pools_of(points, changes=None, unit="m"):
+def pools_of(points, changes=None, unit="m", root=Path()):
     names = [f"{index:07}.jpg" for index in range(len(points))]
-    return PlacePools(PositionedSet(Path(), names, np.array(points, float), unit), recipe("paper", changes))
+    return PlacePools(PositionedSet(root, names, np.array(points, float), unit), recipe("paper", changes))
 
 
 def street(*metres):
@@ -53,9 +54,12 @@ def test_a_pool_of_a_large_city_has_negatives_just_down_the_street():
     assert ((distances > 25) & (distances < 150)).any(axis=1).mean() > 0.8
 
 
-def test_recall_leaves_out_the_next_frames_unless_they_are_the_only_match():
-    pools, photos = pools_of(street(0, 5, 20, 100, 103, 500)), np.arange(6)
-    preferences = [[1, 3, 2], [0, 2, 3], [0, 1, 3], [4, 0, 1], [0, 3, 1], [0, 1, 2]]
+def test_recall_leaves_out_a_querys_own_drive_unless_that_has_its_only_match(tmp_path):
+    shades = 200, 200, 20, 200, 200, 200  # all are from one sunny drive, but for one at night
+    for photo, shade in enumerate(shades):
+        Image.new("L", (32, 32), shade).save(tmp_path / f"{photo:07}.jpg")
+    pools, photos = pools_of(street(0, 5, 20, 100, 103, 500), root=tmp_path), np.arange(6)
+    preferences = [[1, 5, 2], [0, 3, 2], [0, 1, 3], [4, 0, 1], [0, 3, 1], [0, 1, 2]]
     similarities = np.zeros((6, 6))
     similarities[photos[:, None], preferences] = 3, 2, 1
     assert pools.scores(photos, similarities) == [3 / 5]  # 0 and 4 miss, and 5 has no match to find
