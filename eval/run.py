@@ -37,13 +37,16 @@ class Part(NamedTuple):
 WITHOUT_VNNI = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 DATA = (harness.DATA,)
 PEERS = (ROOT.parent / "peers",)  # other projects' repositories: see docs/published-models.md
+RELEASE = (ROOT.parent / "release",)  # a checkout of 0.2.0
 ON_CPU = {
     "pipeline": Part("eval.speed.pipeline", DATA),
     "pipeline_avx2": Part("eval.speed.pipeline", DATA, environment=WITHOUT_VNNI),
-    "dinov2": Part("eval.speed.dinov2", DATA),
+    "runtimes": Part("eval.speed.runtimes", (*DATA, "onnxruntime", "openvino", "nncf")),
+    "runtimes_avx2": Part("eval.speed.runtimes", (*DATA, "openvino", "nncf"), environment=WITHOUT_VNNI),
+    "default_speed": Part("eval.speed.default_speed ../release", (*DATA, *RELEASE)),
+    "default_speed_avx2": Part("eval.speed.default_speed ../release", (*DATA, *RELEASE), environment=WITHOUT_VNNI),
     "peers": Part("eval.speed.peers ../peers", PEERS),
     "peers_avx2": Part("eval.speed.peers ../peers", PEERS, environment=WITHOUT_VNNI),
-    "recipe_speed": Part("eval.speed.recipe_speed", DATA),
     "training_round": Part("eval.speed.training_round"),
     "backends": Part("eval.accuracy.backends", DATA),
     "gpu_feeding": Part("eval.speed.gpu_feeding"),
@@ -53,7 +56,8 @@ ON_CPU = {
     "whitening": Part("eval.speed.whitening_fit"),
     "whitening_memory": Part("eval.speed.whitening_fit --count 65000 --alone"),
     **{name: Part(f"eval.speed.{name}") for name in ("training_scale", "scoring", "store_scale", "search_speed")},
-    **{name: Part(f"eval.speed.{name}") for name in ("place_scale", "live_updates", "serving", "serving_memory")},
+    **{name: Part(f"eval.speed.{name}") for name in ("place_scale", "live_updates", "serving_memory")},
+    "serving": Part("eval.speed.serving", DATA),
     "place_recall": Part("eval.accuracy.place_recall ../peers", (*DATA, *PEERS, "loguru")),
     "live_safety": Part("eval.reliability.live_safety"),
     "kernel_resources": Part("eval.speed.kernel_resources"),

@@ -4,6 +4,7 @@ import re
 from importlib import import_module
 from pathlib import Path
 
+from eval.accuracy import label_free_tables
 from eval.harness import read
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -53,6 +54,7 @@ def main():
     for page in DOCS.glob("*.md"):
         page.write_text(pattern.sub(lambda at: f"<!-- {at[1]} -->\n{markdown(at[1])}\n<!-- end -->", page.read_text()))
     plot_pipelines()
+    label_free_tables.plot(DOCS / "recipes.png")
 
 
 if __name__ == "__main__":

@@ -19,15 +19,20 @@ LEAST_COSINE = 0.99
 
 def models(weights, photos, runtime):
     if not weights:
-        yield seeded_model(photos, seeded_recipe("dinov2", tiny=True), runtime)
+        yield seeded_model(photos, seeded_recipe("balanced", tiny=True), runtime)
     for path in weights:
-        yield load(path) if path.is_dir() else seeded_model(photos, recipe("dinov2", {"init.weights": path}), runtime)
+        yield load(path) if path.is_dir() else seeded_model(photos, recipe("balanced", {"init.weights": path}), runtime)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--weights", type=Path, nargs="+", default=[], required=ON_GPU, help="model folders, or DINOv2-S's weights file"
+        "--weights",
+        type=Path,
+        nargs="+",
+        default=[],
+        required=ON_GPU,
+        help="model folders, or the default backbone's weights file",
     )
     parser.add_argument("--photos", type=Path, help="a folder of real photos (default: generated ones)")
     given, runtime, rows = parser.parse_args(), gpu_lineup().ours[0], []

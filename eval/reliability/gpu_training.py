@@ -1,4 +1,4 @@
-"""`train` on a GPU, killed and resumed (`paper`) or under torchrun with NCCL (`dinov2`), against a run left alone.
+"""`train` on a GPU, killed and resumed (`paper`) or under torchrun with NCCL (`balanced`), against a run left alone.
 
 A GPU's gradients vary in their rounding, so a second run that is left alone shows how far two runs may differ.
 """
@@ -53,10 +53,10 @@ def under_torchrun(arguments, out, photos, runtime):
     store = open_store(out.with_name("store"))
     alone = Describer(load(out), runtime).describe([photos / name for name in store.names])
     assert np.vecdot(alone, np.asarray(store.descriptors)).min() > 0.99, "extract differs under torchrun"
-    return f"`dinov2`, under torchrun with one process and {'NCCL' if ON_GPU else 'gloo'}"
+    return f"`balanced`, under torchrun with one process and {'NCCL' if ON_GPU else 'gloo'}"
 
 
-PARTS = {"resume": ("paper", killed_and_resumed), "nccl": ("dinov2", under_torchrun)}
+PARTS = {"resume": ("paper", killed_and_resumed), "nccl": ("balanced", under_torchrun)}
 
 
 def check(part, scratch):

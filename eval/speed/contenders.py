@@ -1,6 +1,5 @@
 """Who takes part in a comparison, on a CPU, on a GPU, and in the rehearsal of the GPU check."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -33,9 +32,7 @@ class Contender(NamedTuple):
 
 
 def cpu_lineup(compiler: str | None) -> Lineup:
-    # An ISA limit takes bfloat16 from oneDNN, though the CPU still reports it.
-    has_bfloat16 = cpu_has_bfloat16() and "ONEDNN_MAX_CPU_ISA" not in os.environ
-    precisions = ["bfloat16"] * has_bfloat16 + ["float32"]
+    precisions = ["bfloat16"] * cpu_has_bfloat16() + ["float32"]
     ours = [Runtime("cpu", precision) for precision in ("auto", *precisions)]
     return Lineup("cpu", ours, precisions, [1, 8], sorted({0, 1, cores()}), compiler)
 

@@ -19,7 +19,7 @@ from eval.speed.pipeline_baselines import Settings
 from eval.speed.seeded_inputs import seeded_model, seeded_recipe, write_mixed_shapes
 from landmark_retrieval import open_store
 
-RECIPES = {"default": "dinov2", "paper": "paper"}
+RECIPES = {"default": "balanced", "paper": "paper"}
 OXFORD = 845 if ON_GPU else 6
 REPEATS = 2 if ON_GPU else 1
 
@@ -48,7 +48,7 @@ def cold(scratch):
     def add(name, ours, *words):
         rows.append({"name": name, "precision": precision, "ours": ours, "seconds": seconds(*words)})
 
-    (scratch / "recipe.yaml").write_text(yaml.safe_dump(asdict(seeded_recipe("dinov2", tiny=not ON_GPU))))
+    (scratch / "recipe.yaml").write_text(yaml.safe_dump(asdict(seeded_recipe("balanced", tiny=not ON_GPU))))
     extract = "landmark_retrieval", "extract", photos, *runtime_options(lineup.ours[0])
     first, second, plain, rows = scratch / "first", scratch / "second", scratch / "plain.npy", []
     first_seconds = seconds(*extract, "--out", first, "--config", scratch / "recipe.yaml")

@@ -56,7 +56,7 @@ class Work(TorchFunctionMode):
 
 
 def count_feeding(shapes, backbone=None):
-    config = recipe("dinov2")
+    config = recipe("balanced")
     if backbone:  # a small one with 16-px patches
         small = {"model.backbone": backbone, "model.backbone_options": {"depth": 2}, "image.sizes": [32 * 16]}
         config = recipe(config, small)

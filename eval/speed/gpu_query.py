@@ -32,7 +32,7 @@ def warmed_up(name, precision, ours, find, queries):
 def measure(scratch):
     lineup, photos = gpu_lineup(), write_mixed_shapes(scratch / "photos", PHOTOS, tiny=not ON_GPU)
     runtime, paths = lineup.ours[0], sorted(photos.iterdir())
-    store = extract(photos, out=scratch / "store", config=seeded_recipe("dinov2", not ON_GPU), runtime=runtime).store
+    store = extract(photos, out=scratch / "store", config=seeded_recipe("balanced", not ON_GPU), runtime=runtime).store
     (precision,), model, queries = open_store(store).precisions, load(store), paths[:QUERIES]
 
     def our_search(query):

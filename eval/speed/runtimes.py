@@ -26,7 +26,7 @@ from landmark_retrieval.inference.host import set_own_threads
 from landmark_retrieval.inference.precisions import cpu_has_bfloat16
 from landmark_retrieval.threads import cores
 
-RECIPES = "fast", "balanced", "best", "dinov2", "paper"
+RECIPES = "fast", "balanced", "best", "dinov2", "paper", "vgg16-best"
 WITH_BASELINES = "balanced", "dinov2", "paper"
 LIMIT = os.environ.get("ONEDNN_MAX_CPU_ISA", "").lower()
 RUNTIMES = {"OpenVINO": runtime_baselines.on_openvino} | (

@@ -14,10 +14,10 @@ from landmark_retrieval.threads import cores, threaded_map
 _DISTINCT_CLASSES, _DISTINCT_OF_A_SHAPE = 32, 8
 # DINOv2 starts with its blocks scaled to nothing, which would give every photo the same class token.
 _ACTIVE_BLOCKS = {"init_values": 0.3}
-_CHANGES = {"paper": {"init.photos": 32}, "dinov2": {"model.backbone_options": _ACTIVE_BLOCKS}}
+_CHANGES = {"paper": {"init.photos": 32}, "balanced": {"model.backbone_options": _ACTIVE_BLOCKS}}
 _TINY = {
     "paper": {"model.backbone": "vgg11", "model.clusters": 4, "image.sizes": [48]},
-    "dinov2": {
+    "balanced": {
         "model.backbone_options": _ACTIVE_BLOCKS | {"depth": 2, "embed_dim": 48, "img_size": 56},
         "model.clusters": 4,
         "model.local_dim": 16,
@@ -29,7 +29,7 @@ _TINY = {
 
 
 def seeded_recipe(name: str, tiny: bool, changes: dict | None = None) -> Config:
-    """`paper` or `dinov2`, with random weights and no whitening. A `tiny` one is for rehearsals."""
+    """`paper` or `balanced`, with random weights and no whitening. A `tiny` one is for rehearsals."""
     random = {"init.weights": "random", "whitening.dim": 0}
     return recipe(name, random | _CHANGES[name] | (_TINY[name] if tiny else {}) | (changes or {}))
 

@@ -131,5 +131,5 @@ def store_safety(result):
 
 _MAKERS = training_round, mining, training_scale, whitening, startup, store_scale, search_speed, scoring
 _MAKERS += commands, backends, training_kills, training_processes, store_safety
-_SHARED = {"pipeline_cpu": pipeline, "pipeline_avx2": pipeline, "dinov2": pipeline, "whitening_memory": whitening}
+_SHARED = {"pipeline_cpu": pipeline, "pipeline_avx2": pipeline, "whitening_memory": whitening}
 TABLES = {name: (name, make) for name, make in ({make.__name__: make for make in _MAKERS} | _SHARED).items()}

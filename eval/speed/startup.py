@@ -19,7 +19,7 @@ def python(*arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--photos", type=Path, default=DATA / "landmarks")
-    parser.add_argument("--recipes", nargs="+", default=["paper", "dinov2"])
+    parser.add_argument("--recipes", nargs="+", default=["paper", "balanced"])
     arguments = parser.parse_args()
     ours, query = partial(python, "-m", "landmark_retrieval"), arguments.photos / list_photos(arguments.photos)[0]
     seconds, contenders = {}, {"import torch, timm": python("-c", "import torch, timm"), "--help": ours("--help")}
