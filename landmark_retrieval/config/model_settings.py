@@ -16,13 +16,12 @@ class ModelConfig:
 
     Args:
         backbone: A timm model's name, or an import path such as backbones.py:MyBackbone.
-        head: What turns the backbone's output into one vector: netvlad, gem, or for a transformer token (its
-            class token), attended (NetVLAD on the patches that the class token attends to, joined to it) or
-            adaptive (the like, with the token's weight fitted to the photos). Or an import path, such as
-            heads.py:MyHead.
+        head: What turns the backbone's output into one vector: netvlad or gem. For a transformer also token (its
+            class token), attended and adaptive (NetVLAD where that token attends, joined to it) and salient
+            (NetVLAD that learns which patches count). Or an import path, such as heads.py:MyHead.
         pools: Sizes of the stride-1 max pools before NetVLAD; 1 is no pooling.
         clusters: NetVLAD's number of clusters.
-        local_dim: The length to which the attended and adaptive heads project each patch.
+        local_dim: The length to which attended, adaptive and salient project each patch.
         backbone_options: The backbone's own keyword arguments, as {name: value, …}.
         head_options: The same for the head.
     """
@@ -39,7 +38,7 @@ class ModelConfig:
         check_fields(self, "model.", pools=1, clusters=1, local_dim=1)
         distinct = len(set(self.pools) & {1, 2, 3}) == len(self.pools)
         require(distinct, f"model.pools takes each of 1, 2 and 3 at most once, not {self.pools}.")
-        if self.head in ("attended", "adaptive"):
+        if self.head in ("attended", "adaptive", "salient"):
             require(self.local_dim and self.pools == (1,), f"The {self.head} head needs a local_dim, and pools [1].")
 
 

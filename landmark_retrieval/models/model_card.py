@@ -89,7 +89,7 @@ def _card(description: Mapping[str, Any], mean: list[float], std: list[float]) -
     model, image = description["model"], description["image"]
     is_foreign, backbone, head = model["backbone"] == FOREIGN, _plain(model["backbone"]), _plain(model["head"])
     architecture = f"backbone {backbone or 'of its own'}, head {head or 'of its own'}"
-    if model["head"] in ("netvlad", "attended", "adaptive"):
+    if model["head"] in ("netvlad", "attended", "adaptive", "salient"):
         architecture += f" with {model['clusters']} clusters"
     if isinstance(projection := model["head_options"].get("projection"), int):
         architecture += f", then a linear layer to {projection:,} values"

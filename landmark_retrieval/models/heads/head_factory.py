@@ -12,11 +12,13 @@ from landmark_retrieval.models.heads.class_token import TokenHead
 from landmark_retrieval.models.heads.gem import GeMHead
 from landmark_retrieval.models.heads.head import Head
 from landmark_retrieval.models.heads.netvlad import NetVLADHead
+from landmark_retrieval.models.heads.salient import SalientHead
 
 HEADS: dict[str, type[Head]] = {
     "netvlad": NetVLADHead,
     "attended": AttendedHead,
     "adaptive": AdaptiveHead,
+    "salient": SalientHead,
     "gem": GeMHead,
     "token": TokenHead,
 }
