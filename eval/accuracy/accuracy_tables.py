@@ -29,12 +29,6 @@ def scores(table, result):
         )
 
 
-def held_out(result):
-    yield "", "Held-out mAP before training", "After"
-    for row in (row for row in result["tables"]["recipes"] if "held_out" in row):
-        yield row["label"], *(f"{score:.1f}" for score in row["held_out"])
-
-
 def costs(result):
     yield "Model", "Values", "Photos/s"
     yield from ((name, f"{row['dim']:,}", f"{row['photos_per_second']:.1f}") for name, row in result["models"].items())
@@ -51,7 +45,6 @@ def precision(result):
 
 
 TABLES = {name: ("accuracy", partial(scores, name)) for name in NAMES}
-TABLES |= {name: (name, partial(scores, name)) for name in ("vgg16_best", "ablation")}
-TABLES |= {"held_out": ("accuracy", held_out), "costs": ("recipe_speed", costs)}
+TABLES |= {"forgetting": ("forgetting", partial(scores, "forgetting")), "costs": ("recipe_speed", costs)}
 TABLES |= {"precision": ("precision", precision), "avx2": ("precision_avx2", precision)}
 TABLES |= {"resnet": ("precision_resnet", precision)}

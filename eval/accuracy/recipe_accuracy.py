@@ -1,4 +1,4 @@
-"""Each recipe's mAP on Oxford-845 and Holidays-402, with intervals, and the paper's ablation on the quick recipe.
+"""Each recipe's mAP on Oxford-845 and Holidays-402, with intervals.
 
 Models are fitted on the landmarks set only. A run that was stopped goes on where it was.
 """
@@ -29,16 +29,14 @@ class Row(NamedTuple):
     dim: int | None = None  # as `--whitening.dim`
 
 
-START, QUICK, BEST, DINO = "`paper`, init", "`quick`, trained", "`vgg16-best`, trained", "`dinov2`, init"
+START, BEST, DINO = "`paper`, init", "`vgg16-best`, init", "`dinov2`, init"
 RESIZED = "Class token, 448 px"
 TOKEN = "Class token, 448 px, turned upright"
 METHODS = "expansion", "superglobal", "neighbours", "local"
-APART = "vgg16_best", "ablation"
+APART = ("forgetting",)
 TABLES = {
     "recipes": {
         START: Row("init-quick"),
-        QUICK: Row("train-quick", START),
-        "… at 224 + 336 + 504 px": Row("train-quick", QUICK, {"sizes": (224, 336, 504)}),
         RESIZED: Row("token-448"),
         TOKEN: Row("token-upright", RESIZED),
         DINO: Row("init-dinov2", TOKEN),
@@ -49,18 +47,11 @@ TABLES = {
         **{f"{DINO} + `{name}`": Row("init-dinov2", f"{TOKEN} + `{name}`", {"rerank": name}) for name in METHODS},
     },
     "compact": {f"{DINO}, {dim} values": Row("init-dinov2", DINO, dim=dim) for dim in (512, 128)},
-    "vgg16_best": {
-        "`vgg16-best`, init": Row("init-vgg16-best"),
-        BEST: Row("train-vgg16-best", "`vgg16-best`, init"),
-        **{f"{BEST} + `{name}`": Row("train-vgg16-best", BEST, {"rerank": name}) for name in ("neighbours", "local")},
-        **{f"{BEST}, {dim} values": Row("train-vgg16-best", BEST, dim=dim) for dim in (512, 128)},
-    },
-    "ablation": {
-        QUICK: Row("train-quick"),
-        "2×2 pool only": Row("train-2x2", QUICK),
-        "3×3 pool only": Row("train-3x3", QUICK),
-        "Hard triplets only": Row("train-hard", QUICK),
-        "Semi-hard triplets only": Row("train-semi-hard", QUICK),
+    "forgetting": {
+        START: Row("init-quick"),
+        "`quick`, trained": Row("train-quick", START),
+        BEST: Row("init-vgg16-best"),
+        "`vgg16-best`, trained": Row("train-vgg16-best", BEST),
     },
 }
 
@@ -104,8 +95,6 @@ def main():
                 found[result.label] = {"map": result.map, "interval": result.settings[result.headline].interval}
             for paired in compare(scored[row.against], scored[label]).differences if row.against else ():
                 found[paired.label] |= {"difference": paired.difference, "paired_interval": paired.interval}
-            if table == "recipes" and not options and hasattr(made, "validation"):
-                found["held_out"] = [made.validation[step] for step in (0, made.kept_step)]
             tables.setdefault(table, []).append(found)
     record(arguments.table or "accuracy", {"tables": tables})
 

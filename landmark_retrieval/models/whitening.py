@@ -42,15 +42,17 @@ def whitened_dim(config: WhiteningConfig, photos: int, dim: int) -> int:
     return config.dim
 
 
-def fit_whitening(descriptors: Tensor, dim: int, device: torch.device) -> Whitening:
+def fit_whitening(descriptors: Tensor, dim: int, device: torch.device, of_places: bool = False) -> Whitening:
     """Whiten (N, D) descriptors to `dim` values, on `device`, scaling each direction by 1 / √(variance + floor).
 
     The floor is the variance of one direction, so only the directions before it are evened out. It moves
     from the first direction at 1,000 photos, where strong directions are single landmarks and flattening
-    them would erase those, to the 2,048th at 65,536, which is close to plain whitening.
+    them would erase those, to the 2,048th at 65,536, which is close to plain whitening. Photos `of_places`
+    have only a few of each, so their strong directions are weather and cameras, and many more are evened out.
     """
     mean, directions, variances = principal_components(descriptors, dim, device)
     if variances[0] < 1e-10:
         raise UserError("Cannot fit whitening: the sampled photos are all the same. Set --whitening.dim 0.")
-    floor = variances[min(dim - 1, len(descriptors) ** 2 >> 21)].clamp(min=1e-4 * variances[0])
+    evened = len(descriptors) // 4 if of_places else len(descriptors) ** 2 >> 21
+    floor = variances[min(dim - 1, evened)].clamp(min=1e-4 * variances[0])
     return Whitening(mean, directions.mul_((floor / (variances + floor)).sqrt()[:, None])).cpu()
