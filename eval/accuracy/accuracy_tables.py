@@ -29,11 +29,6 @@ def scores(table, result):
         )
 
 
-def costs(result):
-    yield "Model", "Values", "Photos/s"
-    yield from ((name, f"{row['dim']:,}", f"{row['photos_per_second']:.1f}") for name, row in result["models"].items())
-
-
 def precision(result):
     yield "Model", "`auto` is", "Mean cosine", "Lowest", *(f"{name}: float32, auto" for name in SETS), "Within limits"
     for row in result["rows"]:
@@ -45,6 +40,6 @@ def precision(result):
 
 
 TABLES = {name: ("accuracy", partial(scores, name)) for name in NAMES}
-TABLES |= {"forgetting": ("forgetting", partial(scores, "forgetting")), "costs": ("recipe_speed", costs)}
+TABLES |= {"forgetting": ("forgetting", partial(scores, "forgetting"))}
 TABLES |= {"precision": ("precision", precision), "avx2": ("precision_avx2", precision)}
 TABLES |= {"resnet": ("precision_resnet", precision)}

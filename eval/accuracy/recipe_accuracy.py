@@ -32,7 +32,7 @@ class Row(NamedTuple):
 START, BEST, DINO = "`paper`, init", "`vgg16-best`, init", "`dinov2`, init"
 RESIZED = "Class token, 448 px"
 TOKEN = "Class token, 448 px, turned upright"
-METHODS = "expansion", "superglobal", "neighbours", "local"
+METHODS = "expansion", "superglobal", "neighbours"
 APART = ("forgetting",)
 TABLES = {
     "recipes": {

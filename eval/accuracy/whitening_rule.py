@@ -35,7 +35,7 @@ def main():
     samples = [("London", streets[:count]) for count in COUNTS] + [("landmarks", landmarks.half())]
     for source, sample in samples:
         for of_places in False, True:
-            dim = min(DEFAULT_DIM, len(sample) - 1)
+            dim = min(DEFAULT_DIM, 3 * len(sample) // 4)
             whitening = fit_whitening(sample, dim, torch.device("cpu"), of_places)
             row = {"source": source, "photos": len(sample), "of_places": of_places, "dim": dim}
             if source == "London":

@@ -11,6 +11,7 @@ from landmark_retrieval.models.pca import principal_components
 DEFAULT_DIM = 2048
 # With fewer photos a dimension, a projection loses what other photos need: see docs/models.md.
 PHOTOS_PER_DIM = 4
+FEWEST_OF_PLACES = 1000
 
 
 class Whitening(nn.Module):
@@ -30,8 +31,10 @@ class Whitening(nn.Module):
         return F.normalize(F.linear(descriptors - self.mean, self.projection, self.bias), dim=1)
 
 
-def whitened_dim(config: WhiteningConfig, photos: int, dim: int) -> int:
+def whitened_dim(config: WhiteningConfig, photos: int, dim: int, of_places: bool = False) -> int:
     """How many dimensions a fit on `photos` descriptors of length `dim` keeps; 0 where it is skipped."""
+    if config.dim is None and of_places:
+        return min(DEFAULT_DIM, dim, 3 * photos // 4) if photos >= FEWEST_OF_PLACES else 0
     if config.dim is None:
         return min(DEFAULT_DIM, dim) if photos >= PHOTOS_PER_DIM * DEFAULT_DIM else 0
     if config.dim > min(photos - 1, dim):

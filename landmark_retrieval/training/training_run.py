@@ -77,7 +77,7 @@ def _look_ahead(
         raise UserError(f"{model.config.backbone} takes photos of one size. Set train.size to {model.image.sizes[0]}.")
     before = min(sampled, config.init.photos) if is_new and type(model.head).start is not Head.start else 0
     whitened = min(sampled, config.whitening.photos)
-    after = whitened if whitened_dim(config.whitening, whitened, model.head.dim) else 0
+    after = whitened if whitened_dim(config.whitening, whitened, model.head.dim, pools.classes is None) else 0
     loss = create_loss(config, pools.classes, model.head.dim, device)
     if compares_photos(loss) or pools.classes is None:
         pools.require_pairs()

@@ -69,6 +69,15 @@ def test_the_dimension_follows_the_sample(asked, photos, length, kept):
     assert whitening.whitened_dim(WhiteningConfig(dim=asked), photos, length) == kept
 
 
+def test_photos_of_places_are_whitened_sooner_and_more():
+    dims = [whitening.whitened_dim(WhiteningConfig(), photos, 8192, of_places=True) for photos in (999, 1000, 3589)]
+    assert dims == [0, 750, 2048]
+    data = decaying(500, 16)
+    layer = whitening.fit_whitening(data, 8, CPU, of_places=True)
+    variances = ((data - layer.mean) @ layer.projection.T).var(0)
+    assert variances.max() < 2 * variances.min()
+
+
 def test_more_dimensions_than_photos_are_refused():
     with pytest.raises(UserError, match="at most 99 dimensions"):
         whitening.whitened_dim(WhiteningConfig(dim=100), 100, 32_768)
