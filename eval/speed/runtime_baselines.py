@@ -58,8 +58,17 @@ def on_openvino(graph: Path, samples: list[np.ndarray], is_transformer: bool) ->
     if not (rounded := graph.with_suffix(".int8.xml")).exists():
         import nncf
 
-        kind = nncf.ModelType.TRANSFORMER if is_transformer else None
-        model = nncf.quantize(core.read_model(graph), nncf.Dataset(samples), model_type=kind, subset_size=len(samples))
+        model, options = core.read_model(graph), {"model_type": nncf.ModelType.TRANSFORMER}
+        if not is_transformer:  # NetVLAD does not survive int8
+            in_head = {op.get_type_name() for op in model.get_ops()} - {
+                "Parameter",
+                "Convolution",
+                "Add",
+                "Relu",
+                "MaxPool",
+            }
+            options = {"ignored_scope": nncf.IgnoredScope(types=list(in_head), validate=False)}
+        model = nncf.quantize(model, nncf.Dataset(samples), subset_size=len(samples), **options)
         openvino.save_model(model, rounded, compress_to_fp16=False)
     settings = {"NUM_STREAMS": cores(), "INFERENCE_NUM_THREADS": cores(), "ENABLE_HYPER_THREADING": True}
     for path in graph, rounded:
