@@ -18,12 +18,13 @@ from PIL import Image
 from eval.accuracy.trained_models import parser
 from eval.harness import DATA, record
 from eval.speed import runtime_baselines
-from eval.speed.contenders import Contender, Lineup, race
-from eval.speed.extraction import Extraction
+from eval.speed.contenders import Contender, race
 from eval.speed.pipeline_baselines import PlainPhotos, PlainVGG
-from landmark_retrieval import Model, Runtime, init, load, recipe
+from landmark_retrieval import Describer, Model, Runtime, init, load, recipe
 from landmark_retrieval.inference.host import set_own_threads
 from landmark_retrieval.inference.precisions import cpu_has_bfloat16
+from landmark_retrieval.store.catalogue import stamp
+from landmark_retrieval.store.writer import describe_to_shards
 from landmark_retrieval.threads import cores
 
 RECIPES = "fast", "balanced", "best", "dinov2", "paper", "vgg16-best"
@@ -41,6 +42,14 @@ def link_photos(folder: Path, count: int) -> list[Path]:
     for _, path in zip(range(count), originals, strict=False):
         (folder / path.name).symlink_to(path)
     return sorted(folder.iterdir())
+
+
+def ours(model: Model, paths: list[Path], out: Path) -> Contender:
+    """What `extract` does once its store is open: it also takes each file's checksum, and keeps a journal."""
+    describer, stamps = Describer(model, Runtime("cpu")), np.array([stamp(str(path)) for path in paths])
+    describer.describe(paths[:4])
+    run = partial(describe_to_shards, out, describer, paths[0].parent, [path.name for path in paths], stamps, False)
+    return Contender(f"ours, {describer.precision}", describer.precision, True, run)
 
 
 def reader(model: Model):
@@ -90,18 +99,13 @@ def main():
     options.add_argument("--repeats", type=int, default=3)
     given, contenders, cosines = options.parse_args(), [], {}
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(cores(), None, set_own_threads, (1,)) as pool:
-        paths = link_photos(root := Path(scratch, "photos"), given.count)
+        paths = link_photos(Path(scratch, "photos"), given.count)
         for name in RECIPES:
             if not (folder := given.work / f"speed-{name}").exists():
                 init(DATA / "landmarks", out=folder, config=recipe(name, {"init.photos": 48}))
-            (own := Path(scratch, name)).mkdir()
-            ours = Extraction(
-                model := load(folder), root, given.count, Lineup("cpu", [Runtime("cpu")], [], [], [], None), own
-            )
-            ours.add_ours(given.repeats)
-            entries = [(ours.contenders[0], None)]
+            entries = [(ours(model := load(folder), paths, Path(scratch)), None)]
             if name in WITH_BASELINES:
-                entries += baselines(model, paths, given.work / f"speed-{name}.onnx", pool, own / "theirs.npy")
+                entries += baselines(model, paths, given.work / f"speed-{name}.onnx", pool, Path(scratch, "theirs.npy"))
             for contender, cosine in entries:
                 contenders.append(contender._replace(name=f"{name}: {contender.name}"))
                 cosines[contenders[-1].name] = cosine
