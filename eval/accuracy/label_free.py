@@ -35,7 +35,6 @@ ROWS = {
     "balanced+local": Row("balanced", {}, "token-224+local", "local"),
     "token-448": Row("dinov2", TOKEN),
     "fast": Row("fast", {}, "token-448"),
-    "dinov2": Row("dinov2", {}, "balanced"),
     "best": Row("best", {}, "balanced"),
     "balanced-float32": Row("balanced", {}, "balanced", precision="float32", model_of="balanced"),
 }

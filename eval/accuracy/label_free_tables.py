@@ -18,16 +18,14 @@ LABELS = {
     "fast": "`fast`",
     "token-448": "DINOv2-S's class token at 448 px",
     "best": "`best`",
-    "dinov2": "`dinov2`, the default of 0.2.0",
 }
 PAIRS = {
     "balanced": "`balanced` over its class token",
     "balanced+local": "… both with `--rerank local`",
     "fast": "`fast` over the class token at 448 px",
     "best": "`best` over `balanced`",
-    "dinov2": "`dinov2` over `balanced`",
 }
-BACKBONES = {"balanced": "DINOv2-B, 224 px", "dinov2": "DINOv2-S, 448 px", "paper": "VGG16 and NetVLAD, 336 px"}
+BACKBONES = {"balanced": "DINOv2-B, 224 px", "dinov2": "DINOv2-S, 448 px"}
 
 
 def scores(result):
@@ -87,7 +85,7 @@ def plot(path: Path) -> None:
     from matplotlib.figure import Figure
 
     rows, speeds = read("label_free")["rows"], rates(read("runtimes"))
-    ours = {name: (name, next(iter(speeds[name].values()))[0]) for name in ("best", "balanced", "fast", "dinov2")}
+    ours = {name: (name, next(iter(speeds[name].values()))[0]) for name in ("best", "balanced", "fast")}
     tokens = {}
     for key, recipe in ("token-224", "balanced"), ("token-448", "dinov2"):
         rate, name = max((rate, name) for name, (rate, cosine) in speeds[recipe].items() if cosine)
@@ -97,10 +95,7 @@ def plot(path: Path) -> None:
         points = {
             label: (rate, rows[key][name]["scores"][setting][0]) for label, (key, rate) in (ours | tokens).items()
         }
-        axes.plot(
-            *zip(*(points[each] for each in list(ours)[:3]), strict=True), "o-", color="#0969da", label="Our recipes"
-        )
-        axes.plot(*points["dinov2"], "o", color="#0969da", markerfacecolor="white")
+        axes.plot(*zip(*(points[each] for each in ours), strict=True), "o-", color="#0969da", label="Our recipes")
         for label, marker in zip(tokens, "s^", strict=True):
             axes.plot(*points[label], marker, color="#6e7781", label=label)
         for label in ours:

@@ -117,6 +117,7 @@ class WhiteningConfig:
 
     Args:
         dim: Dimensions to keep; 0 turns whitening off. Unless given: 2,048 from 8,192 photos or more, else off.
+            After training on positions: up to 2,048, from 1,000 photos.
         photos: At most this many photos are sampled for the fit.
     """
 

@@ -146,7 +146,8 @@ def _halved(image: ImageConfig, least: int) -> ImageConfig:
 
 def _fit_whitening(model: Model, photos: Sequence[Path], config: Config, runtime: Runtime) -> Whitening | None:
     """None where the sample is too small. Processes share the describing, and all get the result."""
-    dim = whitened_dim(config.whitening, len(photos), model.head.dim)
+    of_places = "positions" in model.history.get("train", {})
+    dim = whitened_dim(config.whitening, len(photos), model.head.dim, of_places)
     if not dim:
         if config.whitening.dim is None:
             progress.say(f"No whitening: {len(photos):,} photos are too few for one that helps.")
@@ -160,7 +161,7 @@ def _fit_whitening(model: Model, photos: Sequence[Path], config: Config, runtime
         progress.say(f"Whitening {len(descriptors):,} descriptors to {dim:,} values.")
         dim = whitened_dim(replace(config.whitening, dim=dim), *descriptors.shape)  # some may have been unreadable
         with idle_cores():
-            whitening = fit_whitening(descriptors, dim, describer.device)
+            whitening = fit_whitening(descriptors, dim, describer.device, of_places)
     else:
         whitening = Whitening(torch.empty(model.head.dim), torch.empty(dim, model.head.dim))
     distributed.broadcast(whitening.buffers())
