@@ -9,7 +9,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 # As shares of a good match's score. Copies and video frames score near 1, which says nothing of other views.
-_HOPEFUL, _SURE, _BEST_MATCH = 0.5, 0.7, 0.75
+_HOPEFUL, _SURE, _BEST_MATCH = 0.45, 0.7, 0.75
+_FEWEST_SURE = 10
 
 
 def hopeful_score(good_match: float) -> float:
@@ -23,11 +24,11 @@ def are_hopeful(ones: np.ndarray, others: np.ndarray, scores: np.ndarray, photos
     for ends in ones, others:
         np.maximum.at(best, ends, scores)
     good_match = min(float(np.quantile(best[np.isfinite(best)], 0.75)), _BEST_MATCH)
-    if good_match <= 0:
-        return np.ones(len(scores), bool)
     sure = scores >= _SURE * good_match
     group = groups(ones[sure], others[sure], photos)
     inside = group[ones] == group[others]
+    if good_match <= 0 or inside.sum() < _FEWEST_SURE:
+        return np.ones(len(scores), bool)
     # The pairs inside sure groups show how low this model scores one place. Tukey's fence lies below nearly all.
     low, high = np.quantile(scores[inside], [0.25, 0.75])
     return inside | (scores >= min(hopeful_score(good_match), low - 1.5 * (high - low)))

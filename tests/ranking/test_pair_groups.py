@@ -62,12 +62,14 @@ def test_a_query_of_another_place_gets_no_pairs(mixed, tmp_path):
     assert (summary.unmatched, summary.groups) == (["x0.jpg"], None)
 
 
-@pytest.mark.parametrize("cosines", [(0.9, 0.95), (0.4, 0.8)])
+@pytest.mark.parametrize("cosines", [(0.9, 0.95), (0.4, 0.8), (0.1, 0.6), (0.1, 0.2)])
 @pytest.mark.parametrize("count", [2, 5, 40])
-def test_a_single_place_keeps_its_pairs_however_its_model_scores_them(tmp_path, cosines, count):
+def test_a_single_place_stays_whole_however_its_model_scores_them(tmp_path, cosines, count):
     rng = np.random.default_rng(0)
     summary, _ = exported(stored(tmp_path / "store", named("a", views(rng, count, rng.uniform(*cosines, count)))))
-    assert summary.groups == [count] and summary.left_out <= 0.02 * summary.pairs
+    assert summary.groups == [count]
+    # Where the poorest views score a sixth of the best, they keep only their better pairs.
+    assert summary.left_out == 0 or cosines == (0.1, 0.6)
 
 
 def test_copies_do_not_make_other_views_look_hopeless(tmp_path):
