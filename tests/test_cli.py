@@ -76,7 +76,7 @@ def help_of(command, capsys):
 
 def test_help_lists_the_commands_own_settings_with_its_own_recipes_defaults(capsys):
     extract, train = help_of("extract", capsys), help_of("train", capsys)
-    assert "dinov2.lvd142m)" in extract and "(default: 448)" in extract and "vgg16.tv_in1k" not in extract
+    assert "dinov2.lvd142m)" in extract and "(default: 224)" in extract and "vgg16.tv_in1k" not in extract
     assert "vgg16.tv_in1k" in train and "(default: 336)" in train and "--mining.gap" in train
     assert not any(f"--{section}." in extract for section in ("train", "mining", "loss", "validation"))
 

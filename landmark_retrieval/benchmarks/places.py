@@ -17,11 +17,10 @@ from landmark_retrieval.benchmarks.ground_truth import Benchmark, Order, Protoco
 from landmark_retrieval.benchmarks.metrics import RECALL_AT
 from landmark_retrieval.benchmarks.two_parts import files_on_disk, names_below, require_parts
 from landmark_retrieval.config.checks import require
-from landmark_retrieval.data.coordinates import Coordinates, in_one_frame
+from landmark_retrieval.data.coordinates import USUAL_RADIUS, Coordinates, in_one_frame, require_finer_than
 from landmark_retrieval.data.positions import read_coordinates
 from landmark_retrieval.errors import UserError, some
 
-_USUAL_RADIUS = {"m": 25.0, "frames": 10.0}
 # How far a stretch of street reaches from its middle. Beyond two radii queries share no positive, but they still
 # share the buildings in view, the camera and the weather.
 _RADII_IN_REACH, _LEAST_REACH = 4, {"m": 100.0, "frames": 10.0}
@@ -52,7 +51,9 @@ def _read(radius: float | None, frames: bool, protocol: Protocol, folder: Path, 
     points, centres = in_one_frame([database, asked])
     unit = database.unit
     require(unit == "frames" or not frames, f"{database.source} has positions, not frames. Leave out --frames.")
-    radius = _USUAL_RADIUS[unit] if radius is None else radius
+    radius = USUAL_RADIUS[unit] if radius is None else radius
+    for part in database, asked:
+        require_finer_than(part, radius)
     middles = stretches(centres, max(_RADII_IN_REACH * radius, _LEAST_REACH[unit]))
     searched, queries = set(database.names), []
     for name, near, middle in zip(asked.names, within(points, centres, radius), middles, strict=True):

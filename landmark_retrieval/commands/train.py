@@ -89,7 +89,11 @@ def train(
 
     folder = RunFolder(Path(out))
     photos = read_training_data(
-        Path(data), config.train, clean=clean, exclude=None if exclude is None else Path(exclude)
+        Path(data),
+        config.train,
+        clean=clean,
+        exclude=None if exclude is None else Path(exclude),
+        far=config.mining.far,
     )
     pools = create_pools(photos, config, folder)
     start, code = None if model is None else own_model(resolve_together(model)), ExitStack()

@@ -17,6 +17,8 @@ Unit = Literal["m", "frames"]
 _EQUATOR, _ECCENTRICITY_SQUARED = 6_378_137.0, 6.69437999014e-3  # WGS 84
 _ZONE = re.compile(r"(?:UTM)?(?:ZONE)?0?([1-9]|[1-5][0-9]|60)(?:\.0)?(NORTH|SOUTH|[C-HJ-NP-X]|)")
 _BAND_S = 3_540_000, 4_440_000  # the northings of 32° and 40° north
+_METRES_A_DEGREE = 111_000
+USUAL_RADIUS = {"m": 25.0, "frames": 10.0}
 BETWEEN_ROUTES = 1e12  # frames
 
 
@@ -96,6 +98,19 @@ def _require_plausible(part: Coordinates) -> None:
             raise UserError(
                 f"{_first(part, suspect)}, which looks like degrees, not metres. Give degrees in CSV columns named "
                 "latitude and longitude. If these are metres on a small site, add 1000 to them all."
+            )
+
+
+def require_finer_than(part: Coordinates, radius: float) -> None:
+    """Spreadsheets save numbers as they show them, and at two decimals a whole district is one place."""
+    if part.kind != "degrees" or len(np.unique(part.values, axis=0)) > len(part.values) / 2:
+        return
+    for decimals in range(6):
+        step = _METRES_A_DEGREE / 10**decimals
+        if step > 2 * radius > 0 and np.allclose(part.values, part.values.round(decimals), rtol=0, atol=1e-9):
+            raise UserError(
+                f"The degrees in {part.source} are rounded to steps of {step:,.0f} m, so most photos share a position. "
+                f"That cannot tell what lies within {radius:g} m. Save them with six decimals, or give a larger radius."
             )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from landmark_retrieval import progress
 from landmark_retrieval.data import gldv2_training
-from landmark_retrieval.data.coordinates import Coordinates, Unit, in_one_frame
+from landmark_retrieval.data.coordinates import USUAL_RADIUS, Coordinates, Unit, in_one_frame, require_finer_than
 from landmark_retrieval.data.csv_files import column_names
 from landmark_retrieval.data.geotags import named_position, read_frame_numbers, read_geotags
 from landmark_retrieval.data.labelled import LABEL_COLUMN, PHOTO_COLUMN
@@ -69,11 +69,15 @@ def read_coordinates(data: Path, *, frames: bool = False) -> Coordinates:
     return (read_frame_numbers if frames else read_geotags)(data, data, names)
 
 
-def read_positions(data: Path) -> PositionedSet:
-    """Read training data. Photos that have no position, or are not on disk, are left out with a remark."""
+def read_positions(data: Path, radius: float | None = None) -> PositionedSet:
+    """Read training data. Photos that have no position, or are not on disk, are left out with a remark.
+
+    They must be fine enough to tell what lies within `radius` metres, or the usual radius.
+    """
     photos, unplaced = read_coordinates(data).located()
     if unplaced:
         progress.say(f"Leaving out {len(unplaced):,} photos without a position, or at 0, 0: {some(unplaced, 3)}.")
+    require_finer_than(photos, radius or USUAL_RADIUS["m"])
     (points,) = in_one_frame([photos])
     names, folder = readable(photos.names), os.fspath(photos.root)
     present = {name for name in names if os.path.isfile(os.path.join(folder, name))}  # noqa: PTH113, PTH118

@@ -133,7 +133,7 @@ def _result(run: Run, settings: dict[str, Score], per_query: list[QueryScore]) -
         notes.append(f"These labels differ from the published ground truth of {benchmark.name}.")
     radius = {"radius": benchmark.geography.within} if benchmark.geography else {}
     if radius and (hopeless := [score.query for score in per_query if not score.positives]):
-        notes.append(f"{len(hopeless):,} queries have no right photo, and count as misses: {some(hopeless, 3)}.")
+        notes.append(f"Queries with no right photo count as misses ({len(hopeless):,}): {some(hopeless, 3)}.")
     main = settings[protocol.headline]
     figures = {protocol.ap_name: main.map, **main.metrics}
     label = f"{protocol.title}-{photos or queries}" if subset else benchmark.name

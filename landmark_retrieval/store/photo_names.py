@@ -23,11 +23,14 @@ def held_names(store: Store, photo: PathLike, root: Path) -> list[str]:
     """The store's names for a photo or for all in a folder. It is taken as a name first, and then as a path."""
     if not (text := os.fspath(photo)):  # as a path, it would be the working folder
         return []
-    for given in (text, text.replace("\\", "/"), _name(Path(text), root)):
-        for name in (given, normalize("NFC", given), normalize("NFD", given)):
+    from_root = _name(Path(text), root)
+    for given in (text, text.replace("\\", "/"), from_root):
+        for name in () if _leads_up(given) else (given, normalize("NFC", given), normalize("NFD", given)):
             names = [name] if store.position(name) is not None else store.amended.names_from(f"{name.rstrip('/')}/")
             if names:
                 return names
+    if _leads_up(from_root):
+        return [name for name in store.names if name.split("/").count("..") <= from_root.count("..")]
     return []
 
 
@@ -39,6 +42,11 @@ def added_from_elsewhere(store: Contents, root: Path) -> list[str]:
         if path := next(filter(os.path.exists, places), None):
             names.append(_relative(path, root))
     return names
+
+
+def _leads_up(name: str) -> bool:
+    """Whether it is the root, or a folder above it."""
+    return set(name.rstrip("/").split("/")) <= {".", ".."}
 
 
 def _name(path: Path, root: Path) -> str:

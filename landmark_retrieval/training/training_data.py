@@ -30,13 +30,15 @@ class Photos(Protocol):
     def path(self, photo: int) -> Path: ...
 
 
-def read_training_data(data: Path, config: TrainConfig, *, clean: bool, exclude: Path | None) -> TrainingSet:
+def read_training_data(
+    data: Path, config: TrainConfig, *, clean: bool, exclude: Path | None, far: float | None = None
+) -> TrainingSet:
     data = Path(as_on_disk(data))
     if config.labels == "positions" or (config.labels == "auto" and has_positions(data)):
         if exclude:
             raise UserError(f"--exclude lists classes, and {data} is read as positions. Leave those photos out of it.")
         try:
-            return read_positions(data)
+            return read_positions(data, far)
         except UserError as error:
             if config.labels == "auto":
                 raise UserError(f"{data} has no classes, so it was read as positions. {error}") from error

@@ -57,7 +57,7 @@ def test_recall_equals_a_literal_loop(radius, street, tmp_path, capsys):
     assert 0 < found["map"] == found["recall"]["1"] < found["recall"]["10"]
     assert (found["queries"], found["subset"], found["protocol"]["radius"]) == (60, False, f"{radius or 25} m")
     hopeless = sum(min(math.dist(query, photo) for photo in street[0]) > (radius or 25) for query in street[1])
-    assert any(note.startswith(f"{hopeless} queries have no right photo") for note in found["notes"]) == (hopeless > 0)
+    assert any(f"count as misses ({hopeless})" in note for note in found["notes"]) == (hopeless > 0)
 
 
 def test_folders_of_named_photos_score_the_same(street, tmp_path):

@@ -15,6 +15,7 @@ from landmark_retrieval.evaluation import searching
 from landmark_retrieval.inference.describer import Describer
 from landmark_retrieval.models.orientation import Upright
 from landmark_retrieval.models.whitening import Whitening
+from landmark_retrieval.ranking.reranking import Reranked
 
 
 @pytest.fixture(autouse=True)
@@ -250,7 +251,7 @@ def test_the_reranker_sees_junk_but_not_a_query_that_is_left_out(oxford, holiday
     class Reverser(searching.Reranker):
         def __call__(self, query, candidates, query_photo=None, photos=()):
             shortlists.append([photo.source[-10:-4] for photo in photos])
-            return np.arange(len(candidates))[::-1], None
+            return Reranked(np.arange(len(candidates))[::-1], None, [])
 
     monkeypatch.setattr(searching, "Reranker", Reverser)
     assert evaluate("oxford5k", oxford, model=tiny_model, subset=True, rerank="local").map == pytest.approx(100 / 6)

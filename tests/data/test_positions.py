@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image
 from PIL.TiffImagePlugin import IFDRational
 
-from landmark_retrieval.data.coordinates import in_one_frame
+from landmark_retrieval.data.coordinates import in_one_frame, require_finer_than
 from landmark_retrieval.data.positions import has_positions, read_coordinates, read_positions
 from landmark_retrieval.errors import UserError
 
@@ -199,3 +199,15 @@ def test_classes_go_before_positions(photo_classes, tmp_path):
         (tmp_path / part).mkdir()
         (tmp_path / part / "@700000@5700000@.jpg").touch()
     assert has_positions(tmp_path)
+
+
+def test_degrees_that_a_spreadsheet_rounded_are_refused_unless_the_radius_is_larger(tmp_path):
+    def street(decimals):
+        rows = (f"{n}.jpg,{51.5 + n / 9000:.{decimals}f},{-0.1 - n / 7000:.{decimals}f}" for n in range(60))
+        return read_coordinates(table(tmp_path, "\n".join(["path,lat,lon", *rows])))
+
+    for decimals, step in (2, "1,110 m"), (3, "111 m"):
+        with pytest.raises(UserError, match=step):
+            require_finer_than(street(decimals), 25)
+    require_finer_than(street(2), 1000)
+    require_finer_than(street(4), 25)

@@ -104,6 +104,13 @@ def test_a_removal_that_cannot_be_done_whole_removes_nothing(path, given, messag
     assert len(open_store(path)) == 24
 
 
+def test_the_root_or_a_folder_above_it_stands_for_every_photo_below(path, photos):
+    add(paint(photos.parent / "outside.png"), path)
+    with pytest.raises(UserError, match="no photo"):
+        remove(path, photos.parent)
+    assert len(remove(path, photos).removed) == 24 and open_store(path).names == ["../outside.png"]
+
+
 def test_a_damaged_amendment_costs_only_its_own_photos(path, photos, describer):
     add(paint(photos / "new.png"), path)
     (path / "data" / open_store(path).manifest.amendment).write_bytes(b"damaged")
