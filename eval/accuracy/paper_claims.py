@@ -12,7 +12,7 @@ SEEDS = 0, 1, 2
 BASE = {
     "image.sizes": [224],
     "init.photos": 100,
-    "train.steps": 80,
+    "train.steps": 60,
     "train.backbone_rate": 1e-4,
     "train.head_rate": 1e-2,
     "train.decay": 0.1,
