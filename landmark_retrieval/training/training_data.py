@@ -14,7 +14,7 @@ from landmark_retrieval.data.labelled import LabelledSet, read_labelled
 from landmark_retrieval.data.photos.spelling import as_on_disk
 from landmark_retrieval.data.position_tables import position_columns
 from landmark_retrieval.data.positions import PositionedSet, has_positions, read_positions
-from landmark_retrieval.errors import UserError
+from landmark_retrieval.errors import UserError, some
 
 TrainingSet = LabelledSet | PositionedSet
 
@@ -40,6 +40,8 @@ def read_training_data(
         try:
             return read_positions(data, far)
         except UserError as error:
+            if tables := sorted(map(str, data.glob("*.csv"))):
+                raise UserError(f"{error} If the labels are in {some(tables)}, give that file.") from error
             if config.labels == "auto":
                 raise UserError(f"{data} has no classes, so it was read as positions. {error}") from error
             if data.exists() and not has_positions(data):

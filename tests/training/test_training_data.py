@@ -56,3 +56,6 @@ def test_the_wrong_kind_is_refused_with_the_remedy(tmp_path):
         read(tmp_path / "a")
     with pytest.raises(UserError, match="--exclude lists classes"):
         read(tmp_path / "a", exclude=tmp_path / "list.txt")
+    (tmp_path / "train.csv").touch()
+    with pytest.raises(UserError, match=r"train\.csv, give that file"):
+        read(tmp_path, "positions")
