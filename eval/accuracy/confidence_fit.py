@@ -1,6 +1,7 @@
-"""Fit the weights of confidence, on half of the landmarks' classes and the west of london/train, over nine models.
+"""Fit the weights of confidence on half of the landmarks' classes, over nine models, and on generated descriptors.
 
 It rewrites ranking/confidence_weights.py, and records how each model fares when it is left out of the fit.
+The west of london/train only checks the result: its terms allow no shipped weights to be fitted on it.
 """
 
 import warnings
@@ -16,6 +17,8 @@ from eval.accuracy.confidence_trials import (
     HELD_OUT,
     Photos,
     Trial,
+    compact,
+    generated_streets,
     generated_trial,
     landmark_trials,
     read_positions,
@@ -41,9 +44,9 @@ MODELS = {
 }
 # In few dimensions, strangers come close by chance.
 SHORTENED = {"dinov2-224": 24, "resnet18-gem": 10}
-ROUNDS, GENERATED_TRIALS, UNITS = 10, 150, 10
+ROUNDS, GENERATED_TRIALS, GENERATED_CITIES, UNITS = 10, 150, 80, 10
 # Most stores are the default's. A wrong street costs more, since the landmarks' trials outnumber the streets'.
-DEFAULT_WEIGHT, STREET_WEIGHT, LATER_RESULT_WEIGHT = 4, 2, 0.4
+DEFAULT_WEIGHT, STREET_WEIGHT, LATER_RESULT_WEIGHT = 4, 4, 0.4
 
 
 def described(work: Path) -> Iterator[tuple[str, Photos, Photos]]:
@@ -53,10 +56,9 @@ def described(work: Path) -> Iterator[tuple[str, Photos, Photos]]:
     landmarks, london = sorted(DATA.glob("landmarks/*/*")), [path for path, at in positions.items() if at[0] < edge]
 
     def rows(name: str, paths: Path | list[Path], config) -> dict[Path, np.ndarray]:
-        store = open_store(
-            extract(paths, out=work / name, root=DATA if isinstance(paths, list) else None, config=config).store
-        )
-        return dict(zip((store.root / name for name in store.names), store.descriptors[:], strict=True))
+        root = DATA if isinstance(paths, list) else None
+        store = open_store(extract(paths, out=work / name, root=root, config=config).store)
+        return dict(zip(((root or paths) / name for name in store.names), store.descriptors[:], strict=True))
 
     fitted = [path for path in landmarks if path.parent.name not in HELD_OUT]
     points = np.array([positions[path] for path in london])
@@ -66,22 +68,16 @@ def described(work: Path) -> Iterator[tuple[str, Photos, Photos]]:
         else:
             of = rows(name, landmarks + london, recipe(*MODELS[name]))
         classes = Photos(
-            compact([of[path] for path in fitted]),
+            compact(np.array([of[path] for path in fitted])),
             np.array([path.parent.name for path in fitted]),
             None,
             np.array(fitted),
         )
-        roads = Photos(compact([of[path] for path in london]), streets(points), points, np.array(london))
+        roads = Photos(compact(np.array([of[path] for path in london])), streets(points), points)
         sets = classes, roads.take(np.bincount(roads.places)[roads.places] >= 8)
         yield name, *sets
         if dim := SHORTENED.get(name):
             yield f"{name}-{dim}", *(each._replace(descriptors=unit(each.descriptors[:, -dim:])) for each in sets)
-
-
-def compact(descriptors: list[np.ndarray]) -> np.ndarray:
-    """No more values than photos, with the same cosines. The main directions come last."""
-    variances, directions = np.linalg.eigh(np.inner(*[np.array(descriptors)] * 2))
-    return np.ascontiguousarray(directions * np.sqrt(variances.clip(min=0)))
 
 
 def examples(trial: Trial, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, bool, bool]]:
@@ -118,26 +114,31 @@ def write_weights(network: MLPClassifier) -> None:
     )
 
 
-def main() -> None:
-    found, rng = [], np.random.default_rng(0)
-    for model, classes, roads in described(trained_models.parser(__doc__).parse_args().work / "confidence"):
+def trials(work: Path, rng: np.random.Generator) -> Iterator[tuple[Trial, str, str]]:
+    """Each with its model, and the kind of its photos."""
+    for model, classes, roads in described(work):
         for _ in range(ROUNDS * (2 if model == "default" else 1)):
-            for on_streets, trials in enumerate([landmark_trials(classes, rng), street_trials(roads, rng)]):
-                found += [(*each, model, bool(on_streets)) for trial in trials for each in examples(trial, rng)]
-    found += [
-        (*each, "generated", False) for _ in range(GENERATED_TRIALS) for each in examples(generated_trial(rng), rng)
-    ]
-    figures, right, is_best, models, on_streets = map(np.array, zip(*found, strict=True))
-    weights = np.where(models == "default", DEFAULT_WEIGHT, 1) * np.where(on_streets, STREET_WEIGHT, 1)
-    weights *= np.where(is_best, 1, LATER_RESULT_WEIGHT)
-    write_weights(fit(figures, right, weights))
+            yield from ((trial, model, "landmarks") for trial in landmark_trials(classes, rng))
+            yield from ((trial, model, "streets") for trial in street_trials(roads, rng))
+    yield from ((generated_trial(rng), "", "generated") for _ in range(GENERATED_TRIALS))
+    for _ in range(GENERATED_CITIES):
+        yield from ((trial, "", "generated streets") for trial in street_trials(generated_streets(rng), rng))
+
+
+def main() -> None:
+    work, rng = trained_models.parser(__doc__).parse_args().work / "confidence", np.random.default_rng(0)
+    found = [(*each, *about) for trial, *about in trials(work, rng) for each in examples(trial, rng)]
+    figures, right, is_best, models, kinds = map(np.array, zip(*found, strict=True))
+    weights = np.select([models == "default", kinds == "generated streets"], [DEFAULT_WEIGHT, STREET_WEIGHT], 1)
+    weights, allowed = weights * np.where(is_best, 1, LATER_RESULT_WEIGHT), kinds != "streets"
+    write_weights(fit(figures[allowed], right[allowed], weights[allowed]))
     left_out = {}
-    for model in dict.fromkeys(models.tolist()):
-        others = models != model
+    for model in filter(None, dict.fromkeys(models.tolist())):
+        others = allowed & (models != model)
         chances = fit(figures[others], right[others], weights[others]).predict_proba(figures)[:, 1]
-        parts = {"landmarks": ~others & is_best & ~on_streets, "streets": ~others & is_best & on_streets}
-        left_out[model] = {name: sure_answers(chances[part], right[part]) for name, part in parts.items() if part.any()}
-    record("confidence_fit", {"examples": len(right), "left_out": left_out})
+        parts = {kind: (models == model) & (kinds == kind) & is_best for kind in ("landmarks", "streets")}
+        left_out[model] = {kind: sure_answers(chances[part], right[part]) for kind, part in parts.items()}
+    record("confidence_fit", {"examples": int(allowed.sum()), "left_out": left_out})
 
 
 if __name__ == "__main__":

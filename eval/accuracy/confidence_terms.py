@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from eval.accuracy import trained_models
 from eval.accuracy.confidence_fit import DEFAULT_WEIGHT, described
-from eval.accuracy.confidence_trials import Trial, landmark_trials, street_trials, sure_answers
+from eval.accuracy.confidence_trials import Trial, landmark_trials, sure_answers
 from eval.harness import record
 from landmark_retrieval import Describer, Photo, load
 from landmark_retrieval.ranking.confidence import confidence, local_terms
@@ -18,7 +18,7 @@ from landmark_retrieval.ranking.evidence import DEPTH, Background, Evidence
 from landmark_retrieval.ranking.local_matching import Matcher
 from landmark_retrieval.ranking.recognition import vote_terms
 
-MATCHED = {"default": ("default-landmarks", "default-streets"), "resnet18-netvlad": ("resnet18-netvlad",) * 2}
+MATCHED = {"default": "default-landmarks", "resnet18-netvlad": "resnet18-netvlad"}
 ROUNDS = 3
 
 
@@ -57,12 +57,15 @@ def fit(examples: list[tuple[np.ndarray, bool, str]]) -> dict:
 def main() -> None:
     work, rng = trained_models.parser(__doc__).parse_args().work / "confidence", np.random.default_rng(1)
     voted, matched = [], []
-    for model, *sets in described(work):
-        trials = [trial for _ in range(ROUNDS) for trial in landmark_trials(sets[0], rng)]
+    for model, classes, _ in described(work):
+        trials = [trial for _round in range(ROUNDS) for trial in landmark_trials(classes, rng)]
         voted += [(*each, model) for trial in trials for each in votes(trial)]
-        for store, photos, make in zip(MATCHED.get(model, ()), sets, (landmark_trials, street_trials), strict=False):
+        if store := MATCHED.get(model):
             matcher = Matcher(Describer(load(work / store)))
-            matched += [(*each, model) for trial in make(photos, rng) for each in matchings(trial, matcher)]
+            # Matching describes the photos again, so it gets half of them, and half of the queries.
+            for trial in landmark_trials(classes.take(np.s_[::2]), rng):
+                fewer = trial._replace(queries=trial.queries.take(np.s_[::2]))
+                matched += [(*each, model) for each in matchings(fewer, matcher)]
     record("confidence_terms", {"local": fit(matched), "vote": fit(voted)})
 
 

@@ -114,6 +114,37 @@ def generated_trial(rng: np.random.Generator) -> Trial:
     return Trial(photos.take(np.s_[:-40]), photos.take(np.s_[-40:]))
 
 
+def generated_streets(rng: np.random.Generator, count: int = 16, dim: int = 256) -> Photos:
+    """Streets that are each driven twice. They stand in for real ones, on which no shipped weights may be fitted.
+
+    A descriptor is the sum of what is near, which soon passes; what is far; the kind of scenery, which other streets
+    share; the drive's weather and camera; and noise.
+    """
+
+    def passing(metres: np.ndarray, reach: float, directions: np.ndarray) -> np.ndarray:
+        nearness = np.exp(-np.abs(metres[:, None] - metres) / reach) + 1e-6 * np.eye(len(metres))
+        return unit(np.linalg.cholesky(nearness) @ rng.standard_normal((len(metres), len(directions))) @ directions)
+
+    sceneries, weathers, anything = rng.standard_normal((12, dim)), rng.standard_normal((6, dim)), np.eye(dim)
+    weights, reach = rng.uniform((0.5, 0.6, 0.4, 0.5, 0.5), (0.9, 1.1, 0.9, 1, 1.1)), rng.uniform(25, 70)
+    parts = []
+    for street, frames in enumerate(rng.integers(20, 120, count)):
+        metres = rng.uniform(0, frames * rng.uniform(3, 8), frames)
+        drives = unit(rng.standard_normal((2, len(weathers))) @ weathers)[rng.integers(2, size=frames)]
+        noise = unit(rng.standard_normal((frames, dim))) * rng.uniform(0.6, 1.4, (frames, 1))
+        seen = passing(metres, reach, anything), passing(metres, 150, anything), passing(metres, 80, sceneries)
+        descriptors = np.float32(unit(np.tensordot(weights, [*seen, drives, noise], 1)))
+        positions = np.column_stack([metres + rng.normal(0, 10, frames), np.full(frames, 1000 * street)])
+        parts.append((descriptors, np.full(frames, street), positions))
+    return Photos(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def compact(descriptors: np.ndarray) -> np.ndarray:
+    """No more values than photos, with the same cosines. The main directions come last."""
+    variances, directions = np.linalg.eigh(descriptors @ descriptors.T)
+    return np.ascontiguousarray(directions * np.sqrt(variances.clip(min=0)))
+
+
 def sure_answers(confidences: np.ndarray, right: np.ndarray) -> dict[str, float]:
     """Counts of best results."""
     sure = confidences >= SURE

@@ -48,10 +48,12 @@ class Exported:
         if pairs := self.pairs:
             lines.append(f"Pairs: {pairs.pairs:,}. Left out as hopeless: {pairs.left_out:,}.")
             if pairs.groups:
-                lines.append(f"Separate groups: {len(pairs.groups):,}, of {some(pairs.groups)} photos.")
+                lines.append(
+                    f"Separate groups: {len(pairs.groups):,}. Photos in the largest: {some(pairs.groups[:5])}."
+                )
             if pairs.unmatched:
                 lines.append(f"Matched nothing: {some(pairs.unmatched)}.")
-        where = f" Give hloc or COLMAP this image folder: {self.root}" if self.root else ""
+        where = f" The names start from this image folder: {self.root}" if self.root else ""
         return Group(*map(printable, [*lines, f"Wrote {some(self.files)}.{where}"]))
 
 

@@ -6,9 +6,11 @@ from landmark_retrieval.ranking.confidence_weights import BIAS, HIDDEN, HIDDEN_B
 from landmark_retrieval.ranking.evidence import Evidence
 
 _NO_EVIDENCE = 0.25
+# Results this far behind the best are rare in the fit, and where the network liked one, it was right this often.
+_FAR_BEHIND, _THEN_RIGHT = -1.5, 0.37
 _HIDDEN = np.array(HIDDEN)
 # For `local_terms`, as `python -m eval.accuracy.confidence_terms` fits them.
-_LOCAL = 1, 0, 0
+_LOCAL = 0.79, 1.7, 5.21
 
 
 def confidence(evidence: Evidence, agreements: np.ndarray | None = None) -> np.ndarray:
@@ -18,6 +20,7 @@ def confidence(evidence: Evidence, agreements: np.ndarray | None = None) -> np.n
     else:
         chances = logistic(np.tanh(evidence.figures @ _HIDDEN + HIDDEN_BIAS) @ OUTPUT + BIAS)
         chances *= 1 - 0.5 ** (evidence.witnesses - 1)  # among a handful of photos, one may stand out by luck
+        chances = np.where(evidence.figures[:, 0] <= _FAR_BEHIND, chances.clip(max=_THEN_RIGHT), chances)
     if agreements is not None:
         chances = np.where(np.isnan(agreements), chances, logistic(local_terms(chances, agreements) @ _LOCAL))
     return np.where(evidence.is_copy, 1, chances)

@@ -10,7 +10,7 @@ from landmark_retrieval.ranking.evidence import DEPTH, Background, Descriptors
 from landmark_retrieval.ranking.exact_search import top_k
 
 # For `vote_terms`, as `python -m eval.accuracy.confidence_terms` fits them.
-_WEIGHTS = 0.4, 1.16, 3.88, -0.41
+_WEIGHTS = 0.69, 0.32, 1.34, -0.44
 _VOTERS, _BLOCK = 10, 4096
 
 
@@ -50,7 +50,9 @@ def vote(rows: np.ndarray, cosines: np.ndarray, confidences: np.ndarray, labels:
     if (label := next(filter(None, found[:_VOTERS]), None)) is None:
         return Recognition(None, 0.0, int(rows[0]))
     agree = np.array([each == label for each in found])
-    chance = logistic(vote_terms(agree, cosines, confidences) @ _WEIGHTS)
+    # A label's photos are alike, so a look-alike resembles them all, and their number proves nothing more.
+    surest = confidences[:_VOTERS][agree[:_VOTERS]].max()
+    chance = min(logistic(vote_terms(agree, cosines, confidences) @ _WEIGHTS), surest)
     return Recognition(label, float(chance), int(rows[agree.argmax()]))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,16 +15,14 @@ from landmark_retrieval.errors import UserError
 from landmark_retrieval.files import PathLike
 from landmark_retrieval.inference.describer import Describer
 from landmark_retrieval.models.backbones.foreign import require_feature_map
-from landmark_retrieval.models.fingerprint import model_folder_of, read_fingerprint
-from landmark_retrieval.models.model import Model
-from landmark_retrieval.models.model_folder import load, with_saved_probe
-from landmark_retrieval.models.model_sources import ModelSource, as_network, resolve
+from landmark_retrieval.models.model_sources import ModelSource
 from landmark_retrieval.ranking.compressed_index import searcher
 from landmark_retrieval.ranking.confidence import confidence
 from landmark_retrieval.ranking.evidence import DEPTH, Background
 from landmark_retrieval.ranking.matches import Found, Match
 from landmark_retrieval.ranking.queries import Query
 from landmark_retrieval.ranking.reranking import Reranker
+from landmark_retrieval.ranking.store_describer import describer_of
 from landmark_retrieval.store.reader import Store
 
 Nearest = Callable[[np.ndarray, int, bool], tuple[np.ndarray, np.ndarray]]
@@ -49,34 +47,6 @@ def check_limits(top: int, min_confidence: float) -> None:
         raise UserError(f"--top must be 1 or more, not {top}.")
     if not 0 <= min_confidence <= 1:
         raise UserError(f"--min_confidence must be from 0 to 1, not {min_confidence}.")
-
-
-def describer_of(store: Store, runtime: Runtime, model: ModelSource | None = None) -> Describer:
-    """The store's model. The latest stays loaded, since loading takes longer than a search.
-
-    A `model` must be the store's own, unless it is a bare network or an import path, which supplies only the code.
-    """
-    digest = read_fingerprint(model_folder_of(store.path))
-    if store.manifest.model not in (None, digest):
-        raise UserError(f"{store.path} has been given another model since it was opened. Open it again.")
-    if model is not None:
-        network = as_network(model)
-        if network is None or isinstance(model, Model):
-            found = resolve(model)
-            if isinstance(found, Path):
-                given = read_fingerprint(model_folder_of(found))
-            else:
-                given = with_saved_probe(found, model_folder_of(store.path)).fingerprint()
-            if given != digest:
-                raise UserError(f"{store.path} was made with another model, and carries it. Leave out --model.")
-        if network is not None:
-            return Describer(load(store.path, network=network), runtime)
-    return _loaded(store.path.resolve(), digest, runtime)
-
-
-@lru_cache(maxsize=1)
-def _loaded(store: Path, digest: str, runtime: Runtime) -> Describer:
-    return Describer(load(store), runtime)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ import landmark_retrieval as lr
 from landmark_retrieval import UserError, cli, parts
 from landmark_retrieval.inference import batching
 from landmark_retrieval.models import known_networks
-from landmark_retrieval.ranking import searcher
+from landmark_retrieval.ranking import store_describer
 from landmark_retrieval.training.trainer import Trainer
 
 FLOAT32 = lr.Runtime(precision="float32")
@@ -86,7 +86,7 @@ def forget(monkeypatch):
     def forget():
         monkeypatch.setattr(known_networks, "_passed", {})
         monkeypatch.setattr(parts, "_named", {})
-        searcher._loaded.cache_clear()
+        store_describer._loaded.cache_clear()
         sys.modules.pop("my_nets", None)
 
     forget()

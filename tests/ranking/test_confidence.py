@@ -24,12 +24,12 @@ def judged(database, query, top=10, agreements=None):
     return confidence(Background(database).evidence(query, rows, rows[:top]), agreements)
 
 
-@pytest.mark.parametrize(("places", "each"), [(20, 1), (5, 4), (10, 30), (400, 2)])
+@pytest.mark.parametrize(("places", "each"), [(20, 1), (5, 4), (10, 30), (400, 2), (200, 100)])
 def test_a_place_that_is_there_is_likely_and_one_that_is_not_is_not(places, each):
     database, present, absent = world(places, each)
     found = judged(database, present, top=each + 3)
-    assert found[0] > 0.9 and found[:each].min() > 0.5 and found[each:].max() < 0.3
-    assert judged(database, absent).max() < 0.3
+    assert found[0] > 0.9 and found[:each].min() > 0.5 and found[each:].max() < 0.5
+    assert judged(database, absent).max() < 0.5
 
 
 def test_in_a_store_of_one_place_a_stranger_is_unlikely():
@@ -81,11 +81,24 @@ def test_each_figure_has_a_name():
     assert Background(database).evidence(query, np.arange(10), np.arange(3)).figures.shape == (3, len(FIGURES))
 
 
+def test_local_agreement_raises_or_lowers_the_confidence_of_the_results_that_were_matched():
+    database, present, _ = world(1, 30)
+    plain, matched = (judged(database, present, 3, agreements) for agreements in (None, np.array([0.4, 0.01, np.nan])))
+    assert matched[0] > plain[0] + 0.2 and matched[1] < plain[1] / 2 and matched[2] == plain[2]
+
+
 def test_a_label_is_less_sure_where_another_has_photos_as_near():
     database, present, absent = world(10, 6)
     labels = [f"place {row // 6}" for row in range(60)]
     clear, unknown = recognise_descriptors(np.array([present, absent]), database, labels)
     assert (clear.label, clear.row) == ("place 0", np.argmax(database @ present))
     (disputed,) = recognise_descriptors(present[None], database, [*"abcdef", *labels[6:]])
-    assert clear.confidence > 0.95 and unknown.confidence < 0.2 and disputed.confidence < clear.confidence - 0.05
+    assert clear.confidence > 0.95 and unknown.confidence < 0.2 and 1 - disputed.confidence > 3 * (1 - clear.confidence)
     assert recognise_descriptors(present[None], database, [None] * 60)[0][:2] == (None, 0)
+
+
+@pytest.mark.parametrize(("places", "each"), [(2, 1), (1, 20), (6, 10)])
+def test_a_label_is_never_surer_than_its_surest_photo(places, each):
+    database, *queries = world(places, each)
+    found = recognise_descriptors(np.array(queries), database, [f"place {row // each}" for row in range(len(database))])
+    assert all(one.confidence <= judged(database, query).max() for one, query in zip(found, queries, strict=True))

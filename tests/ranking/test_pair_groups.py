@@ -49,7 +49,9 @@ def test_pairs_with_strangers_are_left_out_and_reported(mixed, tmp_path, capsys)
     assert everything[1] > pairs and everything[0][2:] == (0, [], [23])
     assert summary[1:] == (66 + 28, len(everything[1]) - 94, ["x0.jpg", "x1.jpg", "x2.jpg"], [12, 8])
     assert cli.main(["export", str(store), "--format", "pairs", "--out", str(out), "--scores"]) == 0
-    assert "groups: 2, of 12, 8 photos.\nMatched nothing: x0.jpg, x1.jpg, x2.jpg." in capsys.readouterr().out
+    assert (
+        "groups: 2. Photos in the largest: 12, 8.\nMatched nothing: x0.jpg, x1.jpg, x2.jpg." in capsys.readouterr().out
+    )
     assert json.loads((tmp_path / "pairs.txt.json").read_text())["unmatched"] == summary.unmatched
     for one, other, score in map(str.split, out.read_text().splitlines()):
         assert float(score) == pytest.approx(np.prod(unit(np.array([mixed[one], mixed[other]])), 0).sum(), abs=1e-4)

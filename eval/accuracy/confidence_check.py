@@ -1,0 +1,186 @@
+"""How reliable confidence is, and the GAP of `recognise`, with half of the places taken out of the database.
+
+    python -m eval.accuracy.confidence_check default vgg16-best
+
+Nothing here was used to fit the weights. Each set is described once, and each case is drawn from it many times.
+"""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from eval.accuracy import reliability_diagram, trained_models
+from eval.accuracy.confidence_trials import (
+    HELD_OUT,
+    UNTRAINED,
+    Photos,
+    Trial,
+    compact,
+    draw,
+    read_positions,
+    streets,
+    sure_answers,
+    with_repeats,
+)
+from eval.harness import DATA, read, record
+from landmark_retrieval import extract, open_store
+from landmark_retrieval.benchmarks.metrics import average_precision
+from landmark_retrieval.ranking.confidence import confidence
+from landmark_retrieval.ranking.evidence import DEPTH, Background
+from landmark_retrieval.ranking.exact_search import top_k
+from landmark_retrieval.ranking.recognition import recognise_descriptors
+
+DRAWS = 20
+BINS = np.array([0, 0.1, 0.3, 0.5, 0.7, 0.9, 0.97])
+
+
+def described(photos: Path | list[Path], store: Path, model: Path | None) -> tuple[np.ndarray, list[Path]]:
+    opened = open_store(extract(photos, out=store, model=model).store)
+    return opened.descriptors[:], [opened.root / name for name in opened.names]
+
+
+def holidays(work: Path, name: str, model: Path | None) -> Trial:
+    descriptors, paths = described(DATA / "holidays/jpg", work / f"{name}-holidays", model)
+    scenes, views = np.divmod([int(path.stem) for path in paths], 100)
+    photos = Photos(compact(descriptors), scenes)
+    return Trial(photos.take(views != 0), photos.take(views == 0))
+
+
+def london(work: Path, name: str, model: Path | None) -> Trial:
+    parts = []
+    for part in "database", "queries":
+        descriptors, paths = described(DATA / "london/test" / part, work / f"{name}-london-{part}", model)
+        positions = {path.name: at for path, at in read_positions(DATA / f"london/test/{part}.csv").items()}
+        parts.append((descriptors, np.array([positions[path.name] for path in paths])))
+        model = work / f"{name}-london-database"
+    descriptors, positions = map(np.vstack, zip(*parts, strict=True))
+    photos, is_query = (
+        Photos(compact(descriptors), streets(positions), positions),
+        np.arange(len(positions)) >= len(parts[0][0]),
+    )
+    return Trial(photos.take(~is_query), photos.take(is_query))
+
+
+def landmarks(work: Path, name: str, model: Path | None) -> Photos:
+    """A model that was trained on landmarks is shown only the classes that it has not seen."""
+    given = [DATA / "landmarks" / each for each in UNTRAINED] if model else DATA / "landmarks"
+    descriptors, paths = described(given, work / f"{name}-landmarks", model)
+    classes = np.array([path.parent.name for path in paths])
+    held = np.isin(classes, HELD_OUT)
+    return Photos(compact(descriptors[held]), classes[held])
+
+
+def halved(whole: Trial, rng: np.random.Generator) -> Trial:
+    places = rng.permutation(np.unique(whole.database.places))
+    return whole._replace(database=whole.database.take(np.isin(whole.database.places, places[::2])))
+
+
+def reduced(whole: Trial, rng: np.random.Generator, places: int | None = None) -> Trial:
+    """Twenty photos of any or of so many `places`. Half of the queries have a right photo among them."""
+    order = rng.permutation(np.unique(whole.database.places))
+    rows = rng.permutation(np.flatnonzero(np.isin(whole.database.places, order[:places])))[:20]
+    trial = whole._replace(database=whole.database.take(rows))
+    present = np.flatnonzero([trial.are_right(query, np.s_[:]).any() for query in range(len(trial.queries.places))])
+    absent = np.flatnonzero(~np.isin(trial.queries.places, trial.database.places))
+    count = min(len(present), len(absent))
+    asked = np.concatenate([rng.permutation(each)[:count] for each in (present, absent)])
+    return trial._replace(queries=trial.queries.take(asked))
+
+
+def cases(work: Path, name: str, model: Path | None) -> dict[str, Callable[[np.random.Generator], Trial]]:
+    scenes, roads, classes = (load(work, name, model) for load in (holidays, london, landmarks))
+    half = len(set(classes.places)) // 2
+    return {
+        "Holidays-402": lambda rng: halved(scenes, rng),
+        "landmarks": lambda rng: draw(classes, [20] * half, 160, rng),
+        "London-686": lambda rng: halved(roads, rng),
+        "landmarks, 2 photos each": lambda rng: draw(classes, [2] * half, 160, rng),
+        "landmarks, with repeats": lambda rng: with_repeats(draw(classes, [5] * half, 160, rng), rng),
+        "20 photos of Holidays-402": lambda rng: reduced(scenes, rng),
+        "20 photos of landmarks": lambda rng: draw(classes, [5] * 4, 160, rng),
+        "20 photos of London-686": lambda rng: reduced(roads, rng),
+        "one landmark": lambda rng: draw(classes, [20], 160, rng),
+        "one street of London-686": lambda rng: reduced(roads, rng, 1),
+    }
+
+
+def best_results(trial: Trial) -> Iterator[tuple[float, bool, float]]:
+    """The confidence of each query's best result, whether it is right, and its cosine."""
+    background = Background(trial.database.descriptors)
+    found = top_k(trial.queries.descriptors, [trial.database.descriptors], DEPTH)
+    for query, (descriptor, cosines, rows) in enumerate(zip(trial.queries.descriptors, *found, strict=True)):
+        chance = confidence(background.evidence(descriptor, rows, rows[:1]))[0]
+        yield chance, trial.are_right(query, rows[0]), cosines[0]
+
+
+def reliability(trials: list[Trial]) -> dict:
+    chances, right, cosines = map(
+        np.array, zip(*(each for trial in trials for each in best_results(trial)), strict=True)
+    )
+    bins = np.digitize(chances, BINS)
+    members = (bins == number for number in np.unique(bins))
+    diagram = [[round(chances[each].mean(), 4), round(right[each].mean(), 4), int(each.sum())] for each in members]
+    reach = {"confidence": reach_at_90(chances, right), "cosine": reach_at_90(cosines, right)}
+    return {**sure_answers(chances, right), "diagram": diagram, "best_threshold": reach}
+
+
+def reach_at_90(scores: np.ndarray, right: np.ndarray) -> float:
+    """The largest share of the right answers that any threshold, chosen with the labels, keeps at 90% precision."""
+    found = np.cumsum(right[np.argsort(-scores)])
+    return round(found[found >= 0.9 * np.arange(1, len(found) + 1)].max(initial=0) / found[-1], 4)
+
+
+def literal_gap(guesses: list[tuple[float, bool]], positives: int) -> float:
+    total, found = 0.0, 0
+    for rank, (_, is_right) in enumerate(sorted(guesses, key=lambda guess: -guess[0]), 1):
+        found += is_right
+        total += is_right * found / rank
+    return total / positives
+
+
+def gaps(trial: Trial) -> list[float]:
+    """That of `recognise`, and that of the nearest photo's label with its cosine."""
+    labels, truth = trial.database.places.astype(str).tolist(), trial.queries.places.astype(str)
+    ours = [each[:2] for each in recognise_descriptors(trial.queries.descriptors, trial.database.descriptors, labels)]
+    cosines = trial.queries.descriptors @ trial.database.descriptors.T
+    nearest = [(labels[row.argmax()], row.max()) for row in cosines]
+    scores, positives = [], int(np.isin(truth, labels).sum())
+    for guesses in ours, nearest:
+        right, chances = truth == [label for label, _ in guesses], np.array([chance for _, chance in guesses])
+        scores.append(average_precision(np.flatnonzero(right[np.argsort(-chances, kind="stable")]), positives))
+        assert np.isclose(scores[-1], literal_gap(list(zip(chances, right, strict=True)), positives))
+    return scores
+
+
+def recognition(trials: list[Trial]) -> dict[str, float]:
+    ours, nearest = 100 * np.array([gaps(trial) for trial in trials]).T
+    return {
+        "recognise": ours.mean(),
+        "cosine": nearest.mean(),
+        "won": int((ours > nearest).sum()),
+        "lost": int((ours < nearest).sum()),
+    }
+
+
+def main() -> None:
+    parser = trained_models.parser(__doc__)
+    parser.add_argument("models", nargs="+", choices=["default", "vgg16-best"])
+    given, results = parser.parse_args(), (read("confidence") or {}).get("models", {})
+    for name in given.models:
+        model = given.work / f"train-{name}" if name != "default" else None
+        if model and not model.exists():
+            trained_models.make(given.work, model.name)
+        results[name] = {}
+        for case, make in cases(given.work / "confidence", name, model).items():
+            trials = [make(np.random.default_rng(seed)) for seed in range(DRAWS)]
+            trials = [trial for trial in trials if len(trial.queries.places)]
+            results[name][case] = reliability(trials)
+            if case in ("Holidays-402", "landmarks", "landmarks, 2 photos each"):
+                results[name][case]["gap"] = recognition(trials)
+    record("confidence", {"draws": DRAWS, "models": results})
+    reliability_diagram.plot(results)
+
+
+if __name__ == "__main__":
+    main()
