@@ -111,7 +111,8 @@ def alike_together(similarities: np.ndarray, groups: list[np.ndarray], batch: in
         return []
     photos, starts = np.concatenate(groups), np.cumsum([0, *map(len, groups[:-1])])
     likeness = np.maximum.reduceat(np.maximum.reduceat(similarities[np.ix_(photos, photos)], starts), starts, axis=1)
-    order, left = [], list(range(len(groups)))
+    order: list[int] = []
+    left = list(range(len(groups)))
     while left:
         step = order[len(order) - len(order) % batch :]
         order.append(left.pop(int(likeness[step][:, left].max(axis=0).argmax()) if step else 0))
