@@ -23,7 +23,8 @@ from landmark_retrieval.ranking.index_upkeep import keep_index_up
 from landmark_retrieval.ranking.matches import Found
 from landmark_retrieval.ranking.queries import list_queries
 from landmark_retrieval.ranking.reranking import choose_rerank
-from landmark_retrieval.ranking.searcher import Searcher, as_found, describer_of
+from landmark_retrieval.ranking.searcher import Searcher, as_found
+from landmark_retrieval.ranking.store_describer import describer_of
 from landmark_retrieval.store.edits import add_photos, remove_photos
 from landmark_retrieval.store.reader import Store, open_store
 from landmark_retrieval.store.writer import Update
