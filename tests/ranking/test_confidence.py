@@ -11,11 +11,11 @@ from landmark_retrieval.ranking.recognition import recognise_descriptors
 DIM = 256
 
 
-def world(places, each, seed=0):
-    """`each` photos of so many places, then a query of the first place and one of no place. Views score about 0.6."""
+def world(places, each, seed=0, noise=(0.55, 0.7)):
+    """`each` photos of so many places, then a query of the first place and one of no place. Views score about 0.7."""
     rng = np.random.default_rng(seed)
     centres = unit(rng.standard_normal((places + 1, DIM)))[[*np.repeat(np.arange(places), each), 0, places]]
-    rows = unit(centres + rng.uniform(0.7, 0.9, (len(centres), 1)) * unit(rng.standard_normal(centres.shape)))
+    rows = unit(centres + rng.uniform(*noise, (len(centres), 1)) * unit(rng.standard_normal(centres.shape)))
     return np.float32(rows[:-2]), *np.float32(rows[-2:])
 
 
@@ -30,6 +30,11 @@ def test_a_place_that_is_there_is_likely_and_one_that_is_not_is_not(places, each
     found = judged(database, present, top=each + 3)
     assert found[0] > 0.9 and found[:each].min() > 0.5 and found[each:].max() < 0.5
     assert judged(database, absent).max() < 0.5
+
+
+def test_a_result_that_stands_out_but_lies_far_off_is_likely_and_never_sure():
+    database, present, _ = world(60, 2, noise=(1, 1.1))
+    assert 0.5 < judged(database, present)[0] < 0.85
 
 
 def test_in_a_store_of_one_place_a_stranger_is_unlikely():
