@@ -29,7 +29,8 @@ CASES = {
 def compare(data, folder, processes, changes):
     """How far the two runs' losses differ, and their weights, as a fraction of how far training moved them."""
     config = small_config(changes)
-    start = weights(init(data if data.is_dir() else data.parent, out=folder / "start", config=config, runtime=EXACT).model)
+    photos = data if data.is_dir() else data.parent
+    start = weights(init(photos, out=folder / "start", config=config, runtime=EXACT).model)
     alone = train(data, out=folder / "alone", config=config, runtime=EXACT)
     (folder / "recipe.yaml").write_text(yaml.safe_dump(asdict(config)))
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
