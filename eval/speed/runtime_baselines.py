@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from landmark_retrieval.inference.precisions import cpu_has_bfloat16
 from landmark_retrieval.threads import cores
 
 Network = Callable[[np.ndarray], np.ndarray]
@@ -71,6 +72,7 @@ def on_openvino(graph: Path, samples: list[np.ndarray], is_transformer: bool) ->
         model = nncf.quantize(model, nncf.Dataset(samples), subset_size=len(samples), **options)
         openvino.save_model(model, rounded, compress_to_fp16=False)
     settings = {"NUM_STREAMS": cores(), "INFERENCE_NUM_THREADS": cores(), "ENABLE_HYPER_THREADING": True}
+    settings |= {} if cpu_has_bfloat16() else {"INFERENCE_PRECISION_HINT": "f32"}
     for path in graph, rounded:
         compiled, own = core.compile_model(path, "CPU", settings), threading.local()
 

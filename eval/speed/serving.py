@@ -12,9 +12,10 @@ from pathlib import Path
 
 from eval.harness import DATA, record, side_by_side
 from eval.inputs.running_service import RunningService, serving, write_indexed_store
-from landmark_retrieval import Describer, extract, init, load
+from landmark_retrieval import Describer, init, load
+from landmark_retrieval.config.recipes import LABEL_FREE
 
-CLIENTS, FEW = 8, 4
+CLIENTS = 8
 
 
 def one_at_a_time(service: RunningService, describer: Describer, photos: list[bytes]) -> dict[str, float]:
@@ -30,20 +31,15 @@ def one_at_a_time(service: RunningService, describer: Describer, photos: list[by
     return {key: 1000 * statistics.median(each[key] for each in times) for key in times[0]}
 
 
-def many_at_once(service: RunningService, model: Path, paths: list[Path]) -> dict[str, float]:
-    """Photos a second. `extract`'s leave out its start-up, which is taken to be a run on a few photos."""
-    requests = [("/search", path.read_bytes()) for path in paths[FEW:]]
+def many_at_once(service: RunningService, describer: Describer, paths: list[Path]) -> dict[str, float]:
+    """Photos a second. `extract` is stood in for by its describing loop, which it cannot outrun."""
+    requests = [("/search", path.read_bytes()) for path in paths]
 
     def ask() -> None:
         assert set(service.ask_all(requests, CLIENTS)) == {200}
 
-    def run_extract(photos: list[Path]) -> None:
-        with tempfile.TemporaryDirectory() as out:
-            extract(photos, out=out, model=model)
-
-    contenders = {"http": ask, "few": lambda: run_extract(paths[:FEW]), "all": lambda: run_extract(paths)}
-    seconds = side_by_side(contenders)
-    return {"extract": len(requests) / (seconds["all"] - seconds["few"]), "http": len(requests) / seconds["http"]}
+    seconds = side_by_side({"extract": lambda: describer.describe(paths), "http": ask})
+    return {name: len(paths) / each for name, each in seconds.items()}
 
 
 def main() -> None:
@@ -54,17 +50,17 @@ def main() -> None:
     parser.add_argument("--model", type=Path, help="unless given, the default recipe's, made from the photos")
     parser.add_argument("--folder", type=Path)
     given = parser.parse_args()
-    paths = sorted(given.photos.glob("*.jpg"))[: given.count + FEW]
+    paths = sorted(given.photos.glob("*.jpg"))[: given.count]
     with tempfile.TemporaryDirectory() as temporary:
         folder = given.folder or Path(temporary)
         if not (store := folder / "store").exists():
-            model = given.model or init(given.photos, out=folder / "model").model
+            model = given.model or init(given.photos, out=folder / "model", config=LABEL_FREE).model
             write_indexed_store(store, model, given.photos, given.rows)
         describer = Describer(load(store))
         with serving(store) as service:
             one_at_a_time(service, describer, [paths[0].read_bytes()])  # to warm both
             alone = one_at_a_time(service, describer, [path.read_bytes() for path in paths[: given.count // 4]])
-            together = many_at_once(service, store, paths)
+            together = many_at_once(service, describer, paths)
     about = {"backbone": describer.model.config.backbone, "precision": describer.precision, "dim": describer.model.dim}
     record("serving", {"rows": given.rows, **about, "ms_alone": alone, "photos_a_second": together})
 
