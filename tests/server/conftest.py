@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from landmark_retrieval import extract
+from landmark_retrieval import Runtime, extract
 
 MARKUP = '<img src=x onerror=document.title=1> "l\'été" & 50% #1+?.jpg'
 NOT_UTF8 = os.fsdecode(b"caf\xe9.jpg")
@@ -41,7 +41,7 @@ def collection(tmp_path_factory, photo_classes, tiny_model):
     halves = np.hstack([np.asarray(Image.open(root / f"class_{label}/0.jpg")) for label in (0, 3)])
     (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
     Image.fromarray(np.rot90(halves)).save(root / "turned.jpg", exif=exif, quality=95)
-    extract(root, model=tiny_model, out=folder / "store")
+    extract(root, model=tiny_model, out=folder / "store", runtime=Runtime("cpu", "float32"))
     return Collection(root, folder / "store", sorted(str(path.relative_to(root)) for path in root.rglob("*.jpg")))
 
 

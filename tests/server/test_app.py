@@ -63,7 +63,7 @@ def test_an_upload_a_form_and_a_name_give_what_search_gives(client, collection, 
         assert names(response) == [match.name for match in expected]
         for key in "score", "confidence":
             found = [result[key] for result in response.json()["results"]]
-            assert found == pytest.approx([getattr(match, key) for match in expected], abs=0.02)
+            assert found == pytest.approx([getattr(match, key) for match in expected], abs=1e-3)
 
 
 def test_concurrent_queries_each_get_their_own_answer(client, collection):
