@@ -99,7 +99,7 @@ def plot(path: Path) -> None:
         for label, marker in zip(tokens, "s^", strict=True):
             axes.plot(*points[label], marker, color="#6e7781", label=label)
         for label in ours:
-            axes.annotate(label, points[label], xytext=(5, 5), textcoords="offset points", fontsize=9)
+            axes.annotate(label, points[label], xytext=(0, 9), textcoords="offset points", ha="center")
         axes.set(title=title if "Recall" in title else f"{title}, mAP", xlabel="Photos a second, on 2 cores")
         axes.margins(0.18)
         axes.set_xlim(left=0)
