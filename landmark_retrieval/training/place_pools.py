@@ -8,13 +8,14 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from landmark_retrieval.config import Config, ImageConfig
+from landmark_retrieval.data.coordinates import USUAL_RADIUS
 from landmark_retrieval.data.photos.reading import read_views
 from landmark_retrieval.data.positions import PositionedSet
 from landmark_retrieval.errors import UserError
 from landmark_retrieval.training.pools import Pools
 from landmark_retrieval.training.seeds import Stream
 
-_NEAR_AND_FAR = {"m": (10.0, 25.0), "frames": (2.0, 10.0)}
+_NEAR_AND_FAR = {"m": (10.0, USUAL_RADIUS["m"]), "frames": (2.0, USUAL_RADIUS["frames"])}
 _OFF_THE_MAP = 1e9
 _AREAS = 4
 _PART = 20  # queries; neighbouring photos succeed and fail together, so they are scored together

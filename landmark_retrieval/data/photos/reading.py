@@ -25,6 +25,7 @@ FileContent = bytes | bytearray | memoryview
 Source = str | Path | FileContent | Image.Image | np.ndarray | torch.Tensor
 
 _USUAL_VIEWS = ViewConfig()
+_JPEG_FORMATS = "JPEG", "MPO"
 # Every other transposition undoes itself.
 _UNDOING = {
     Image.Transpose.ROTATE_90: Image.Transpose.ROTATE_270,
@@ -126,9 +127,7 @@ def read_views(
 def viewer_frame(photo: Photo) -> tuple[Size, Image.Transpose | None]:
     """The width and height in which a photo's box is given, and the transposition that its EXIF asks for."""
     with _opened(photo.source) as opened:
-        if opened.format not in ("JPEG", "MPO"):
-            opened.load()
-        transposition = None if photo.as_stored else TRANSPOSITIONS.get(read_orientation(opened.info))
+        transposition = _transposition(opened, photo)
         width, height = opened.size
     return (height, width) if (transposition in _SWAPPING_SIDES) != photo.turns % 2 else (width, height), transposition
 
@@ -142,13 +141,11 @@ def _read_upright(
     blocks, so that one photo has one descriptor however it is given. A caller's image is left as it is.
     """
     with _opened(photo.source) as opened:
-        if not (is_jpeg := opened.format in ("JPEG", "MPO")):
-            opened.load()  # a PNG's EXIF may follow its pixels
-        stored_size = opened.size
+        transposition = _transposition(opened, photo)
+        is_jpeg, stored_size = opened.format in _JPEG_FORMATS, opened.size
         factor = (
             _reduction(stored_size, reduce_for) if reduce_for and photo.box is None and (is_jpeg or version > 1) else 1
         )
-        transposition = None if photo.as_stored else TRANSPOSITIONS.get(read_orientation(opened.info))
         # Blocks are counted from the upright photo's corner. Before a turn, only those that tile it fall alike.
         early = math.gcd(factor, *stored_size) if transposition is not None and version > 1 else factor
         if is_jpeg and opened is not photo.source:
@@ -162,6 +159,13 @@ def _read_upright(
         if factor > early:
             image = image.reduce(factor // early)
     return (image.rotate(-90 * photo.turns, expand=True) if photo.turns else image), stored_size, transposition
+
+
+def _transposition(opened: Image.Image, photo: Photo) -> Image.Transpose | None:
+    """What its EXIF asks for. Any but a JPEG is decoded to find out, since a PNG's EXIF may follow its pixels."""
+    if opened.format not in _JPEG_FORMATS:
+        opened.load()
+    return None if photo.as_stored else TRANSPOSITIONS.get(read_orientation(opened.info))
 
 
 @contextmanager

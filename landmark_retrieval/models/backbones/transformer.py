@@ -92,7 +92,7 @@ class _InFloat32(nn.Module):
 
 
 def _keep_position_tables(network: Any) -> None:
-    """timm resizes the position table for every batch, which takes a twelfth of a small photo's time."""
+    """timm resizes the position table for every batch, though it depends only on the grid."""
     embed = network._pos_embed
 
     @lru_cache(maxsize=32)

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from timm.layers import Mlp
-from timm.models.vision_transformer import Attention, Block
 from torch import Tensor, nn
 
 from landmark_retrieval.inference.precisions import cpu_has_bfloat16
+from landmark_retrieval.models.backbones.attention_readout import PlainReadout
 from landmark_retrieval.models.backbones.onednn import attention
 
 _LEAST_GELU = -0.17
@@ -64,7 +64,7 @@ class Int8Block(nn.Module):
     @staticmethod
     def fits(block: Any) -> bool:
         """Whether it has the stock layers and no others, nor hooks, which this form would pass over."""
-        if type(block) is not Block or type(block.attn) is not Attention or type(block.mlp) is not Mlp:
+        if not PlainReadout.fits(block) or type(block.mlp) is not Mlp:
             return False
         attn, mlp = block.attn, block.mlp
         return (
@@ -73,7 +73,6 @@ class Int8Block(nn.Module):
             and all(type(layer).__name__ in ("LayerScale", "Identity") for layer in (block.ls1, block.ls2))
             and type(mlp.act) is nn.GELU
             and mlp.act.approximate == "none"
-            and getattr(attn, "gate", None) is None
             and not any(layer._forward_hooks or layer._forward_pre_hooks for layer in block.modules())
         )
 
