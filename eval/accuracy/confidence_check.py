@@ -6,6 +6,7 @@ Nothing here was used to fit the weights. Each set is described once, and each c
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,59 +17,48 @@ from eval.accuracy.confidence_trials import (
     UNTRAINED,
     Photos,
     Trial,
-    compact,
     draw,
     read_positions,
+    stored,
     streets,
     sure_answers,
     with_repeats,
 )
+from eval.accuracy.remembered_matching import RememberedMatching
 from eval.harness import DATA, read, record
-from landmark_retrieval import extract, open_store
+from landmark_retrieval import extract
 from landmark_retrieval.benchmarks.metrics import average_precision
-from landmark_retrieval.ranking.confidence import confidence
-from landmark_retrieval.ranking.evidence import DEPTH, Background
-from landmark_retrieval.ranking.exact_search import top_k
+from landmark_retrieval.ranking.confidence import confidence, with_local_matches
 from landmark_retrieval.ranking.recognition import recognise_descriptors
 
 DRAWS = 20
 BINS = np.array([0, 0.1, 0.3, 0.5, 0.7, 0.9, 0.97])
 
-
-def described(photos: Path | list[Path], store: Path, model: Path | None) -> tuple[np.ndarray, list[Path]]:
-    opened = open_store(extract(photos, out=store, model=model).store)
-    return opened.descriptors[:], [opened.root / name for name in opened.names]
+Draw = Callable[[np.random.Generator], Trial]
 
 
-def holidays(work: Path, name: str, model: Path | None) -> Trial:
-    descriptors, paths = described(DATA / "holidays/jpg", work / f"{name}-holidays", model)
-    scenes, views = np.divmod([int(path.stem) for path in paths], 100)
-    photos = Photos(compact(descriptors), scenes)
+def holidays(store: Path, model: Path | None) -> Trial:
+    photos = stored(extract(DATA / "holidays/jpg", out=store, model=model).store)
+    scenes, views = np.divmod([int(path.stem) for path in photos.paths], 100)
+    photos = replace(photos, places=scenes)
     return Trial(photos.take(views != 0), photos.take(views == 0))
 
 
-def london(work: Path, name: str, model: Path | None) -> Trial:
-    parts = []
-    for part in "database", "queries":
-        descriptors, paths = described(DATA / "london/test" / part, work / f"{name}-london-{part}", model)
-        positions = {path.name: at for path, at in read_positions(DATA / f"london/test/{part}.csv").items()}
-        parts.append((descriptors, np.array([positions[path.name] for path in paths])))
-        model = work / f"{name}-london-database"
-    descriptors, positions = map(np.vstack, zip(*parts, strict=True))
-    photos, is_query = (
-        Photos(compact(descriptors), streets(positions), positions),
-        np.arange(len(positions)) >= len(parts[0][0]),
-    )
+def london(store: Path, model: Path | None) -> Trial:
+    test = DATA / "london/test"
+    extract(test / "database", out=store, model=model)
+    photos = stored(store, extract(test / "queries", out=f"{store}-queries", model=store).store)
+    known = read_positions(test / "database.csv") | read_positions(test / "queries.csv")
+    positions, is_query = np.array([known[path] for path in photos.paths]), photos.places == "queries"
+    photos = replace(photos, places=streets(positions), positions=positions)
     return Trial(photos.take(~is_query), photos.take(is_query))
 
 
-def landmarks(work: Path, name: str, model: Path | None) -> Photos:
+def landmarks(store: Path, model: Path | None) -> Photos:
     """A model that was trained on landmarks is shown only the classes that it has not seen."""
     given = [DATA / "landmarks" / each for each in UNTRAINED] if model else DATA / "landmarks"
-    descriptors, paths = described(given, work / f"{name}-landmarks", model)
-    classes = np.array([path.parent.name for path in paths])
-    held = np.isin(classes, HELD_OUT)
-    return Photos(compact(descriptors[held]), classes[held])
+    photos = stored(extract(given, out=store, model=model).store)
+    return photos.take(np.isin(photos.places, HELD_OUT))
 
 
 def halved(whole: Trial, rng: np.random.Generator) -> Trial:
@@ -88,36 +78,45 @@ def reduced(whole: Trial, rng: np.random.Generator, places: int | None = None) -
     return trial._replace(queries=trial.queries.take(asked))
 
 
-def cases(work: Path, name: str, model: Path | None) -> dict[str, Callable[[np.random.Generator], Trial]]:
-    scenes, roads, classes = (load(work, name, model) for load in (holidays, london, landmarks))
+def cases(work: Path, name: str, model: Path | None) -> Iterator[tuple[str, Draw, RememberedMatching]]:
+    stores = {load: work / f"{name}-{load.__name__}" for load in (holidays, landmarks, london)}
+    scenes, classes, roads = (load(store, model) for load, store in stores.items())
     half = len(set(classes.places)) // 2
-    return {
-        "Holidays-402": lambda rng: halved(scenes, rng),
-        "landmarks": lambda rng: draw(classes, [20] * half, 160, rng),
-        "London-686": lambda rng: halved(roads, rng),
-        "landmarks, 2 photos each": lambda rng: draw(classes, [2] * half, 160, rng),
-        "landmarks, with repeats": lambda rng: with_repeats(draw(classes, [5] * half, 160, rng), rng),
-        "20 photos of Holidays-402": lambda rng: reduced(scenes, rng),
-        "20 photos of landmarks": lambda rng: draw(classes, [5] * 4, 160, rng),
-        "20 photos of London-686": lambda rng: reduced(roads, rng),
-        "one landmark": lambda rng: draw(classes, [20], 160, rng),
-        "one street of London-686": lambda rng: reduced(roads, rng, 1),
-    }
+    by_store: list[dict[str, Draw]] = [
+        {
+            "Holidays-402": lambda rng: halved(scenes, rng),
+            "20 photos of Holidays-402": lambda rng: reduced(scenes, rng),
+        },
+        {
+            "landmarks": lambda rng: draw(classes, [20] * half, 160, rng),
+            "landmarks, 2 photos each": lambda rng: draw(classes, [2] * half, 160, rng),
+            "landmarks, with repeats": lambda rng: with_repeats(draw(classes, [5] * half, 160, rng), rng),
+            "20 photos of landmarks": lambda rng: draw(classes, [5] * 4, 160, rng),
+            "one landmark": lambda rng: draw(classes, [20], 160, rng),
+        },
+        {
+            "London-686": lambda rng: halved(roads, rng),
+            "20 photos of London-686": lambda rng: reduced(roads, rng),
+            "one street of London-686": lambda rng: reduced(roads, rng, 1),
+        },
+    ]
+    for store, draws in zip(stores.values(), by_store, strict=True):
+        matching = RememberedMatching(store)
+        yield from ((case, make, matching) for case, make in draws.items())
 
 
-def best_results(trial: Trial) -> Iterator[tuple[float, bool, float]]:
+def best_results(trial: Trial, matching: RememberedMatching | None) -> Iterator[tuple[float, bool, float]]:
     """The confidence of each query's best result, whether it is right, and its cosine."""
-    background = Background(trial.database.descriptors)
-    found = top_k(trial.queries.descriptors, [trial.database.descriptors], DEPTH)
-    for query, (descriptor, cosines, rows) in enumerate(zip(trial.queries.descriptors, *found, strict=True)):
-        chance = confidence(background.evidence(descriptor, rows, rows[:1]))[0]
-        yield chance, trial.are_right(query, rows[0]), cosines[0]
+    for query, rows, cosines, background in trial.searched():
+        order, agreements = matching(trial, query, rows) if matching else (np.zeros(1, int), None)
+        chances = confidence(background.evidence(trial.queries.descriptors[query], rows, rows[order[:1]]))
+        chances = with_local_matches(chances, order[:1], agreements) if matching else chances
+        yield chances[0], trial.are_right(query, rows[order[0]]), cosines[order[0]]
 
 
-def reliability(trials: list[Trial]) -> dict:
-    chances, right, cosines = map(
-        np.array, zip(*(each for trial in trials for each in best_results(trial)), strict=True)
-    )
+def reliability(trials: list[Trial], matching: RememberedMatching | None = None) -> dict:
+    found = [each for trial in trials for each in best_results(trial, matching)]
+    chances, right, cosines = map(np.array, zip(*found, strict=True))
     bins = np.digitize(chances, BINS)
     members = (bins == number for number in np.unique(bins))
     diagram = [[round(chances[each].mean(), 4), round(right[each].mean(), 4), int(each.sum())] for each in members]
@@ -142,7 +141,10 @@ def literal_gap(guesses: list[tuple[float, bool]], positives: int) -> float:
 def gaps(trial: Trial) -> list[float]:
     """That of `recognise`, and that of the nearest photo's label with its cosine."""
     labels, truth = trial.database.places.astype(str).tolist(), trial.queries.places.astype(str)
-    ours = [each[:2] for each in recognise_descriptors(trial.queries.descriptors, trial.database.descriptors, labels)]
+    found = recognise_descriptors(
+        trial.queries.descriptors, trial.database.descriptors, labels, trial.database.token_dim
+    )
+    ours = [each[:2] for each in found]
     cosines = trial.queries.descriptors @ trial.database.descriptors.T
     nearest = [(labels[row.argmax()], row.max()) for row in cosines]
     scores, positives = [], int(np.isin(truth, labels).sum())
@@ -172,10 +174,10 @@ def main() -> None:
         if model and not model.exists():
             trained_models.make(given.work, model.name)
         results[name] = {}
-        for case, make in cases(given.work / "confidence", name, model).items():
+        for case, make, matching in cases(given.work / "confidence", name, model):
             trials = [make(np.random.default_rng(seed)) for seed in range(DRAWS)]
             trials = [trial for trial in trials if len(trial.queries.places)]
-            results[name][case] = reliability(trials)
+            results[name][case] = reliability(trials) | {"local": reliability(trials, matching)}
             if case in ("Holidays-402", "landmarks", "landmarks, 2 photos each"):
                 results[name][case]["gap"] = recognition(trials)
     record("confidence", {"draws": DRAWS, "models": results})

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +12,12 @@ from scipy.spatial import KDTree
 
 from eval.harness import DATA
 from eval.inputs.generated_stores import unit
+from landmark_retrieval import load, open_store
+from landmark_retrieval.ranking.evidence import Background
 
 RADIUS, SURE = 25, 0.9
+_SAME_DRIVE, _WITH_GAPS = 0.2, 0.3
+_ALWAYS_GIVEN = "descriptors", "places", "paths"
 CLASSES = sorted(folder.name for folder in (DATA / "landmarks").glob("*/"))
 # Half of the classes are kept from the fit. They include the six that `train` holds out.
 UNTRAINED = [
@@ -22,16 +27,22 @@ UNTRAINED = [
 HELD_OUT = sorted(UNTRAINED + [name for name in CLASSES if name not in UNTRAINED][::2][1:12])
 
 
-class Photos(NamedTuple):
-    """Descriptors, each one's place (a class, a scene or a street), and for streets its position in metres."""
+@dataclass(frozen=True)
+class Photos:
+    """Descriptors, and each one's place: a class, a scene or a street. Streets have positions in metres.
+
+    `groups` are the drives of a street's photos, or the landmarks that scenes were cut from.
+    """
 
     descriptors: np.ndarray
     places: np.ndarray
     positions: np.ndarray | None = None
     paths: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    token_dim: int = 0
 
     def take(self, rows: np.ndarray) -> "Photos":
-        return Photos(*(None if column is None else column[rows] for column in self))
+        return replace(self, **{name: each[rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)})
 
 
 class Trial(NamedTuple):
@@ -43,18 +54,37 @@ class Trial(NamedTuple):
             return self.database.places[rows] == self.queries.places[query]
         return np.linalg.norm(self.database.positions[rows] - self.queries.positions[query], axis=-1) <= RADIUS
 
+    def searched(self) -> Iterator[tuple[int, np.ndarray, np.ndarray, Background]]:
+        """Each query's number, all rows from the nearest on, their cosines, and what confidence compares with."""
+        background = Background(self.database.descriptors, self.database.token_dim)
+        for query, cosines in enumerate(self.queries.descriptors @ self.database.descriptors.T):
+            rows = np.argsort(-cosines, kind="stable")
+            yield query, rows, cosines[rows], background
+
+
+def stored(*stores: Path) -> Photos:
+    """The photos of one model's stores, with their folders as places."""
+    opened, token_dim = [open_store(store) for store in stores], load(stores[0]).token_dim
+    paths = np.array([(store.root / name).resolve() for store in opened for name in store.names])
+    descriptors = np.vstack([store.descriptors[:] for store in opened])
+    local, token = np.split(descriptors, [descriptors.shape[1] - token_dim], axis=1)
+    folders = np.array([path.parent.name for path in paths])
+    descriptors = np.hstack([compact(local), token]) if local.shape[1] > len(paths) else descriptors
+    return Photos(descriptors, folders, paths=paths, token_dim=token_dim)
+
 
 def read_positions(table: Path) -> dict[Path, tuple[float, float]]:
     with table.open() as file:
         return {
-            table.parent / row["path"]: (float(row["easting"]), float(row["northing"])) for row in csv.DictReader(file)
+            (table.parent / row["path"]).resolve(): (float(row["easting"]), float(row["northing"]))
+            for row in csv.DictReader(file)
         }
 
 
-def streets(positions: np.ndarray) -> np.ndarray:
-    """Photos share a street if steps of twice the radius lead from one to the other, so no query has two."""
+def streets(positions: np.ndarray, step: float = 2 * RADIUS) -> np.ndarray:
+    """Photos share a street if such steps lead from one to the other. With twice the radius, no query has two."""
     tree = KDTree(positions)
-    return connected_components(tree.sparse_distance_matrix(tree, 2 * RADIUS), directed=False)[1]
+    return connected_components(tree.sparse_distance_matrix(tree, step), directed=False)[1]
 
 
 def draw(photos: Photos, sizes: list[int], queries: int, rng: np.random.Generator) -> Trial:
@@ -63,9 +93,17 @@ def draw(photos: Photos, sizes: list[int], queries: int, rng: np.random.Generato
     members = [rng.permutation(np.flatnonzero(photos.places == place)) for place in order]
     parts = [np.split(rows, [min(size, len(rows) * 4 // 5)]) for rows, size in zip(members, sizes, strict=False)]
     database, present = (np.concatenate(each) for each in zip(*parts, strict=True))
-    if photos.positions is not None:
-        present = present[KDTree(photos.positions[database]).query(photos.positions[present])[0] <= RADIUS]
-    absent = np.concatenate(members[len(sizes) :])
+    return _balanced(photos, database, present, np.concatenate(members[len(sizes) :]), queries, rng)
+
+
+def _balanced(
+    photos: Photos,
+    database: np.ndarray,
+    present: np.ndarray,
+    absent: np.ndarray,
+    queries: int,
+    rng: np.random.Generator,
+) -> Trial:
     count = min(queries // 2, len(present), len(absent))
     asked = np.concatenate([rng.choice(rows, count, replace=False) for rows in (present, absent)])
     return Trial(photos.take(database), photos.take(asked))
@@ -76,7 +114,7 @@ def with_repeats(trial: Trial, rng: np.random.Generator) -> Trial:
     photos = trial.database.descriptors
     database = trial.database.take(np.repeat(np.arange(len(photos)), rng.integers(1, 13, len(photos))))
     drift = np.subtract(*photos[rng.integers(len(photos), size=(2, len(database.places)))])
-    return trial._replace(database=database._replace(descriptors=unit(database.descriptors + 0.12 * drift)))
+    return trial._replace(database=replace(database, descriptors=unit(database.descriptors + 0.12 * drift)))
 
 
 def landmark_trials(photos: Photos, rng: np.random.Generator) -> Iterator[Trial]:
@@ -93,13 +131,39 @@ def landmark_trials(photos: Photos, rng: np.random.Generator) -> Iterator[Trial]
     yield with_repeats(draw(photos, list(rng.choice([1, 3, 10], most)), 30, rng), rng)
 
 
+def crowded_trials(landmarks: Photos, scenes: Photos, rng: np.random.Generator) -> Iterator[Trial]:
+    """A few landmarks among several hundred scenes, which are cut from other landmarks."""
+    for size in 3, 24:
+        chosen = rng.permutation(np.unique(landmarks.places))[:8]
+        database, queries = draw(landmarks.take(np.isin(landmarks.places, chosen)), [size] * 4, 60, rng)
+        crowd = scenes.take(~np.isin(scenes.groups, chosen))
+        joined = {name: np.concatenate([vars(each)[name] for each in (database, crowd)]) for name in _ALWAYS_GIVEN}
+        yield Trial(replace(database, **joined), queries)
+
+
+def scene_trials(photos: Photos, rng: np.random.Generator) -> Iterator[Trial]:
+    """Albums of one or two photos a scene, from about twenty photos up."""
+    for scenes in 12, 25, 50, 100:
+        yield draw(photos, list(rng.integers(1, 3, scenes)), 100, rng)
+
+
 def street_trials(photos: Photos, rng: np.random.Generator) -> Iterator[Trial]:
-    """Sparse streets, dense ones, and twenty photos."""
-    half = len(set(photos.places)) // 2
-    for size in 15, 60:
-        yield draw(photos, [size] * rng.integers(3, half + 1), 60, rng)
-    places = rng.integers(1, half + 1)
-    yield draw(photos, [20 // places] * places, 30, rng)
+    """All frames of some streets, every third, and twenty. Most queries come from another drive than the database.
+
+    Some databases have gaps. A query from there has photos that look much like it, and are too far off.
+    """
+    for share in 1, 1, 1 / 3, None:
+        order = rng.permutation(np.unique(photos.places))
+        is_stored = np.isin(photos.places, order[: rng.integers(2 if share else 1, len(order) // 2 + 1)])
+        if rng.random() < _WITH_GAPS:
+            is_stored &= np.sin(photos.positions.sum(axis=1) / 25) > 0
+        is_own, is_mixed = photos.groups == rng.integers(2), rng.random() < _SAME_DRIVE
+        candidates = rng.permutation(np.flatnonzero(is_stored & is_own))
+        database = candidates[: int(share * (0.8 if is_mixed else 1) * len(candidates)) if share else 20]
+        asked = np.setdiff1d(np.flatnonzero(is_mixed | ~is_own), database)
+        if len(database) > 1:
+            is_present = KDTree(photos.positions[database]).query(photos.positions[asked])[0] <= RADIUS
+            yield _balanced(photos, database, asked[is_present], asked[~is_present], 60, rng)
 
 
 def generated_trial(rng: np.random.Generator) -> Trial:
@@ -111,32 +175,49 @@ def generated_trial(rng: np.random.Generator) -> Trial:
     places = np.concatenate([np.repeat(np.arange(count), each), rng.integers(count, size=20), count + np.arange(20)])
     views = unit(rng.standard_normal((len(places), dim), np.float32)) * rng.uniform(0.7, 1.4, (len(places), 1))
     photos = Photos(np.float32(unit(centres[places] + rng.uniform(0.5, 1.3) * views)), places)
+    photos = _as_the_default(photos) if rng.random() < 0.5 else photos
     return Trial(photos.take(np.s_[:-40]), photos.take(np.s_[-40:]))
 
 
-def generated_streets(rng: np.random.Generator, count: int = 16, dim: int = 256) -> Photos:
+def generated_streets(rng: np.random.Generator, count: int = 24) -> Photos:
     """Streets that are each driven twice. They stand in for real ones, on which no shipped weights may be fitted.
 
     A descriptor is the sum of what is near, which soon passes; what is far; the kind of scenery, which other streets
-    share; the drive's weather and camera; and noise.
+    share; the traffic; the drive's weather and camera; and noise. Half of the cities get cosines like the default's on
+    London's training photos, by distance and by drive. The rest are seen by other models, which the weather misleads.
     """
+    is_default = rng.random() < 0.5
+    dim = 512 if is_default else rng.choice([64, 256, 512])
+    lowest, highest = np.log(
+        [(0.7, 1.4)] * 6 if is_default else [(0.3, 1.5)] * 2 + [(0.7, 4), (0.5, 2), (0.7, 4), (0.3, 1.5)]
+    ).T
+    usual = np.array([0.1, 0.15, 0.15, 0.17, 0.13, 0.3]) * np.exp(rng.uniform(lowest, highest))
 
     def passing(metres: np.ndarray, reach: float, directions: np.ndarray) -> np.ndarray:
         nearness = np.exp(-np.abs(metres[:, None] - metres) / reach) + 1e-6 * np.eye(len(metres))
-        return unit(np.linalg.cholesky(nearness) @ rng.standard_normal((len(metres), len(directions))) @ directions)
+        return unit(np.linalg.cholesky(nearness) @ rng.standard_normal((len(metres), len(directions)))) @ directions
 
-    sceneries, weathers, anything = rng.standard_normal((12, dim)), rng.standard_normal((6, dim)), np.eye(dim)
-    weights, reach = rng.uniform((0.5, 0.6, 0.4, 0.5, 0.5), (0.9, 1.1, 0.9, 1, 1.1)), rng.uniform(25, 70)
-    parts = []
-    for street, frames in enumerate(rng.integers(20, 120, count)):
-        metres = rng.uniform(0, frames * rng.uniform(3, 8), frames)
-        drives = unit(rng.standard_normal((2, len(weathers))) @ weathers)[rng.integers(2, size=frames)]
-        noise = unit(rng.standard_normal((frames, dim))) * rng.uniform(0.6, 1.4, (frames, 1))
-        seen = passing(metres, reach, anything), passing(metres, 150, anything), passing(metres, 80, sceneries)
-        descriptors = np.float32(unit(np.tensordot(weights, [*seen, drives, noise], 1)))
-        positions = np.column_stack([metres + rng.normal(0, 10, frames), np.full(frames, 1000 * street)])
-        parts.append((descriptors, np.full(frames, street), positions))
-    return Photos(*map(np.concatenate, zip(*parts, strict=True)))
+    sceneries, weathers = (unit(rng.standard_normal((kinds, dim))) for kinds in (16, 12))
+    anything, parts = np.eye(dim), []
+    for street, frames in enumerate(rng.integers(16, 140, count)):
+        metres, drives = rng.uniform(0, frames * rng.uniform(2, 6), frames), rng.integers(2, size=frames)
+        seen = passing(metres, 25, anything), passing(metres, 200, anything), passing(metres, 100, sceneries)
+        traffic = passing(metres + 1e4 * drives, 12, anything)
+        weather = passing(1e4 * drives, 1, weathers)
+        noise = unit(rng.standard_normal((frames, dim)))
+        shares = usual * np.exp(rng.normal(0, 0.3, (frames, 6)))
+        shares[:, :2] *= np.exp(rng.normal(0, 0.5))
+        descriptors = unit(np.einsum("fp,pfd->fd", np.sqrt(shares), [*seen, traffic, weather, noise]))
+        along = metres + rng.normal(0, 12, 2)[drives] + rng.normal(0, 3, frames)  # the error of GPS
+        parts.append((np.float32(descriptors), np.column_stack([along, np.full(frames, 1000 * street)]), drives))
+    descriptors, positions, drives = map(np.concatenate, zip(*parts, strict=True))
+    photos = Photos(descriptors, positions[:, 1], positions, groups=drives)
+    return _as_the_default(photos) if is_default else photos
+
+
+def _as_the_default(photos: Photos) -> Photos:
+    """With a blank class token."""
+    return replace(photos, descriptors=np.pad(photos.descriptors, ((0, 0), (0, 1))), token_dim=1)
 
 
 def compact(descriptors: np.ndarray) -> np.ndarray:

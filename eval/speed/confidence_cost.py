@@ -30,7 +30,8 @@ def describing(folder: Path) -> float:
 
 
 def searching(store: Store, queries: np.ndarray) -> dict[str, float]:
-    search, background = searcher(store), Background(store.descriptors)
+    token_dim = queries.shape[1] * 3 // 8  # as in the default's descriptors
+    search, background = searcher(store), Background(store.descriptors, token_dim)
 
     def judged(query: np.ndarray) -> np.ndarray:
         (rows,) = search(query[None], DEPTH)[1]
@@ -41,7 +42,7 @@ def searching(store: Store, queries: np.ndarray) -> dict[str, float]:
         "with": lambda: [judged(query) for query in queries],
     }
     costs = {name: 1000 * seconds / len(queries) for name, seconds in side_by_side(contenders, 5).items()}
-    return costs | {"once": 1000 * side_by_side({"once": lambda: Background(store.descriptors)})["once"]}
+    return costs | {"once": 1000 * side_by_side({"once": lambda: Background(store.descriptors, token_dim)})["once"]}
 
 
 def main() -> None:

@@ -36,7 +36,8 @@ def recognised(described: Described) -> Run:
     benchmark = described.benchmark
     require_one_model(described.queries, [described.database])
     labels = [benchmark.labels[name] or None for name in benchmark.database]
-    found = recognise_descriptors(described.queries.unit(slice(None)), _UnitRows(described.database), labels)
+    token_dim = described.cache.describer.model.token_dim if described.cache else 0
+    found = recognise_descriptors(described.queries.unit(slice(None)), _UnitRows(described.database), labels, token_dim)
     guesses = {
         query.name: Guess(each.label, each.confidence, benchmark.database[each.row])
         for query, each in zip(benchmark.queries, found, strict=True)

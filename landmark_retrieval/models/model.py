@@ -61,6 +61,11 @@ class Model(nn.Module):
         return self.head.dim if self.whitening is None else len(self.whitening.projection)
 
     @property
+    def token_dim(self) -> int:
+        """How many of a descriptor's last values are a class token that follows pooled local features."""
+        return self.head.token_dim if self.whitening is None else 0
+
+    @property
     def device(self) -> torch.device:
         return self.backbone.mean.device
 

@@ -3,37 +3,45 @@
 import numpy as np
 
 from landmark_retrieval.ranking.confidence_weights import BIAS, HIDDEN, HIDDEN_BIAS, OUTPUT
-from landmark_retrieval.ranking.evidence import FIGURES, Evidence
+from landmark_retrieval.ranking.evidence import Evidence
 
 _NO_EVIDENCE = 0.25
 # Results this far behind the best are rare in the fit, and where the network liked one, it was right this often.
 _FAR_BEHIND, _THEN_RIGHT = -1.5, 0.37
-# Among mixed photos, another scene of the query's kind stands out as a match does, but lies further off. So the most
-# that descriptors give falls with the distance. On landmarks, nine in ten of the default's matches lie within 0.42.
-_DISTANCES, _CEILINGS = (0.3, 0.42, 0.6), (1, 0.9, 0.7)
 _HIDDEN = np.array(HIDDEN)
 # For `local_terms`, as `python -m eval.accuracy.confidence_terms` fits them.
-_LOCAL = 0.79, 1.7, 5.21
+_LOCAL = 0.74, 2.23, 3.29
+# The worse of the matched photos show how far features agree by chance. Above this, they too show the query's place.
+_MOST_BY_CHANCE, _LEAST_AGREEMENT = 0.08, 0.01
+_DISCOUNT = 0.3  # the least that keeps nine in ten sure results right on London's training photos
 
 
-def confidence(evidence: Evidence, agreements: np.ndarray | None = None) -> np.ndarray:
-    """(R,) from 0 to 1. `agreements` are the results' scores from local matching, or NaN where there was none."""
+def confidence(evidence: Evidence) -> np.ndarray:
+    """(R,) from 0 to 1."""
     if evidence.figures is None:
         chances = np.full(len(evidence.is_copy), _NO_EVIDENCE)
     else:
         chances = logistic(np.tanh(evidence.figures @ _HIDDEN + HIDDEN_BIAS) @ OUTPUT + BIAS)
         chances *= 1 - 0.5 ** (evidence.witnesses - 1)  # among a handful of photos, one may stand out by luck
         chances = np.where(evidence.figures[:, 0] <= _FAR_BEHIND, chances.clip(max=_THEN_RIGHT), chances)
-        ceilings = np.interp(np.exp(evidence.figures[:, FIGURES.index("distance")]), _DISTANCES, _CEILINGS)
-        chances = np.minimum(chances, 0.5 + (chances - 0.5).clip(min=0) * (2 * ceilings - 1))
-    if agreements is not None:
-        chances = np.where(np.isnan(agreements), chances, logistic(local_terms(chances, agreements) @ _LOCAL))
     return np.where(evidence.is_copy, 1, chances)
 
 
-def local_terms(chances: np.ndarray, agreements: np.ndarray) -> np.ndarray:
-    """(R, 3), whose weighted sum is the log-odds once local features have been matched."""
-    return np.column_stack([log_odds(chances), np.log(agreements.clip(min=0.01)), np.ones(len(chances))])
+def with_local_matches(chances: np.ndarray, ranks: np.ndarray, agreements: np.ndarray) -> np.ndarray:
+    """The (R,) `chances` of the results at these `ranks` by cosine, given the local `agreements` of the first ranks."""
+    matched, revised = (ranks < len(agreements)) & (chances < 1), chances.copy()
+    revised[matched] = logistic(local_terms(chances[matched], ranks[matched], agreements) @ _LOCAL)
+    return revised
+
+
+def local_terms(chances: np.ndarray, ranks: np.ndarray, agreements: np.ndarray) -> np.ndarray:
+    """(R, 3), whose weighted sum is the log-odds once local features have been matched.
+
+    Any two streets agree somewhat, by their perspective alone. So an agreement counts for less where all are high.
+    """
+    agreements = agreements.clip(min=_LEAST_AGREEMENT)
+    discounted = agreements[ranks] / min(np.quantile(agreements, 0.25), _MOST_BY_CHANCE) ** _DISCOUNT
+    return np.column_stack([log_odds(chances), np.log(discounted), np.ones(len(chances))])
 
 
 def logistic(odds: np.ndarray) -> np.ndarray:

@@ -12,10 +12,11 @@ DEPTH = 40
 """How many of a query's nearest photos are looked at."""
 
 FIGURES = (
-    *("lead over the best", "lead over the 8th", "lead over the 20th", "lead over the 40th"),
+    *("lead over the best", "lead over the 2nd", "lead over the 8th", "lead over the 20th", "lead over the 40th"),
     *("lead over another place", "steepest drop", "lead over its own nearest", "lead over its own 8th"),
     *("lead over a shared neighbour", "spread of strangers", "disagreement", "distance", "company"),
-    *("the store's steepest drop", "the store's middling pairs"),
+    "distance against other matches",
+    *("the store's steepest drop", "the store's middling pairs", "a model with a class token"),
 )
 
 _SAMPLE = 96
@@ -45,32 +46,57 @@ class Evidence(NamedTuple):
 
 
 class Background:
-    """A database and an even sample of it, most of which is strange to any one query. Threads may share it."""
+    """A database and an even sample of it, most of which is strange to any one query. Threads may share it.
 
-    def __init__(self, database: Descriptors) -> None:
-        self._database = database
+    The last `token_dim` values of each descriptor are left out: a class token finds all scenes of one kind alike.
+    """
+
+    def __init__(self, database: Descriptors, token_dim: int = 0) -> None:
+        self._database, self._token_dim = database, token_dim
         self._rows = np.linspace(0, len(database) - 1, min(len(database), _SAMPLE)).round().astype(np.int64)
-        self._sample = np.array(database[self._rows])
-        self._shape = _shape(_cosines(self._sample, self._sample))
+        self._sample = self._without_token(np.array(database[self._rows]))
+        self._store_figures = *_shape(_cosines(self._sample, self._sample)), token_dim > 0
 
     def evidence(self, query: np.ndarray, nearest: np.ndarray, results: np.ndarray) -> Evidence:
         """For a (D,) query whose `DEPTH` or more `nearest` rows come best first, that for the rows `results`."""
         nearest = nearest[:DEPTH]
-        near, judged = self._database[nearest], self._database[results]
-        to_near, to_sample, scores = (_cosines(query[None], each)[0] for each in (near, self._sample, judged))
+        query, near, judged = map(self._without_token, (query[None], self._database[nearest], self._database[results]))
+        to_near, to_sample, scores = (_cosines(query, each)[0] for each in (near, self._sample, judged))
         copy = 1 - _COPY * (1 - _quantiles(to_sample, 0.25)[0]) - 10 * _TINY
         # Copies and video frames would pass for many witnesses, and push all others out of the nearest.
-        near, to_near = near[to_near < copy], to_near[to_near < copy]
-        distinct = ~np.tril(_repeats(_cosines(near, near), to_near), -1).any(axis=1)
-        further = np.flatnonzero((self._rows[:, None] != nearest).all(axis=1) & (to_sample < copy))
-        further = further[np.argsort(-to_sample[further])]
+        order = _falling(to_near, to_near < copy)
+        near, to_near = near[order], to_near[order]
+        among = _cosines(near, near)
+        distinct = ~np.tril(_repeats(among, to_near), -1).any(axis=1)
+        further = _falling(to_sample, (self._rows[:, None] != nearest).all(axis=1) & (to_sample < copy))
         if (witnesses := int(distinct.sum()) + len(further)) < 3:
             return Evidence(scores >= copy, witnesses, None)
         sampled = _cosines(judged, self._sample)
         asked = np.concatenate([to_near[distinct], to_sample[further]])
         theirs = np.hstack([_cosines(judged, near[distinct]), sampled[:, further]])
-        figures = _figures(scores, asked, theirs, to_sample, sampled)
-        return Evidence(scores >= copy, witnesses, np.hstack([figures, np.tile(self._shape, (len(results), 1))]))
+        figures = (
+            _figures(scores, asked, theirs, to_sample, sampled),
+            _against_other_matches(scores, among[distinct][:, distinct]),
+            np.tile(self._store_figures, (len(results), 1)),
+        )
+        return Evidence(scores >= copy, witnesses, np.column_stack(figures))
+
+    def _without_token(self, rows: np.ndarray) -> np.ndarray:
+        if not self._token_dim:
+            return rows
+        rows = rows[:, : -self._token_dim]
+        return rows / np.sqrt(np.vecdot(rows, rows)).clip(min=_TINY)[:, None]
+
+
+def _falling(scores: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """The indices of the `allowed` scores, from the highest down."""
+    return np.flatnonzero(allowed)[np.argsort(-scores[allowed], kind="stable")]
+
+
+def _against_other_matches(scores: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """The results' distances, against that from one of the near photos to its own nearest, given their cosines."""
+    usual = _quantiles(np.sort(among)[:, -2], 0.5)[0] if len(among) > 1 else scores
+    return np.log((1 - scores).clip(min=_TINY) / (1 - usual).clip(min=_TINY)).clip(-_LIMIT, _LIMIT)
 
 
 def _shape(cosines: np.ndarray) -> np.ndarray:
@@ -96,7 +122,7 @@ def _figures(
     elsewhere = theirs < (score - height / 2)[:, None]
     disagreement = np.sqrt((other * (asked - theirs) ** 2).sum(axis=1) / other.sum(axis=1).clip(min=1))
     differences = [
-        *(score - asked[min(rank, len(asked)) - 1] for rank in (1, 8, 20, DEPTH)),
+        *(score - asked[min(rank, len(asked)) - 1] for rank in (1, 2, 8, 20, DEPTH)),
         score - np.where(elsewhere, asked, np.minimum(score, asked[-1])[:, None]).max(axis=1),
         np.full_like(score, -np.diff(asked[:DEPTH]).min()),
         *(score - own[:, min(rank, len(asked)) - 1] for rank in (1, 8)),

@@ -11,7 +11,7 @@ from landmark_retrieval.inference.describer import Describer
 from landmark_retrieval.ranking.local_features import LocalFeatures, local_features
 
 _ZOOMS = 2 ** np.arange(-2, 2.1, 0.25, dtype=np.float32)
-_DETAIL_SCALE = 0.5
+DETAIL_SCALE = 0.5
 _DETAIL_ZOOMS = _ZOOMS[_ZOOMS < 1.5]
 _ANCHORS = 64
 _TOLERANCE = 0.1  # of a map's longer side
@@ -53,6 +53,12 @@ def agreement(query: LocalFeatures, photo: LocalFeatures, zooms: np.ndarray = _Z
     return Agreement(score, points, tuple(np.concatenate([corners.min(axis=0), corners.max(axis=0)]).round().tolist()))
 
 
+def best_agreement(query: LocalFeatures, small: LocalFeatures, photo: LocalFeatures) -> Agreement:
+    """The query as a view of the same scene, or, from its `small` features, as a detail anywhere in the photo."""
+    both = agreement(query.salient(), photo.salient()), agreement(small, photo, _DETAIL_ZOOMS)
+    return max(both, key=lambda each: (each.box is not None, each.score))
+
+
 def _fit_affine(
     here: np.ndarray, there: np.ndarray, weights: np.ndarray, zooms: np.ndarray, tolerance: float
 ) -> tuple[np.ndarray, ...]:
@@ -80,18 +86,11 @@ class Matcher:
         self._kept: dict[Photo, LocalFeatures] = {}
 
     def __call__(self, query: PhotoLike, photos: Sequence[Photo]) -> list[Agreement]:
-        """The query's agreement with each photo file. One that cannot be read is an error.
-
-        The query is tried as a view of the same scene, and at half its size as a detail anywhere in the photo.
-        """
+        """The query's agreement with each photo file. One that cannot be read is an error."""
         if sum(features.vectors.nbytes for features in self._kept.values()) > _KEPT_BYTES:
             self._kept.clear()
         new = [photo for photo in photos if photo not in self._kept]
-        (small,) = local_features(self.describer, [query], _DETAIL_SCALE)
+        (small,) = local_features(self.describer, [query], DETAIL_SCALE)
         asked, *found = local_features(self.describer, [query, *new])
         self._kept.update(zip(new, found, strict=True))
-        views = (agreement(asked.salient(), self._kept[photo].salient()) for photo in photos)
-        details = (agreement(small, self._kept[photo], _DETAIL_ZOOMS) for photo in photos)
-        return [
-            max(both, key=lambda each: (each.box is not None, each.score)) for both in zip(views, details, strict=True)
-        ]
+        return [best_agreement(asked, small, self._kept[photo]) for photo in photos]

@@ -1,6 +1,6 @@
 """Naming a photo's landmark from the labels of its nearest photos. Nothing here imports torch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from landmark_retrieval.ranking.evidence import DEPTH, Background, Descriptors
 from landmark_retrieval.ranking.exact_search import top_k
 
 # For `vote_terms`, as `python -m eval.accuracy.confidence_terms` fits them.
-_WEIGHTS = 0.69, 0.32, 1.34, -0.44
+_WEIGHTS = 0.63, 0.27, 2.24, -1.02
 _VOTERS, _BLOCK = 10, 4096
 
 
@@ -29,12 +29,11 @@ def recognise_descriptors(
     queries: np.ndarray,
     database: Descriptors,
     labels: Sequence[str | None],
-    nearest: Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]] | None = None,
+    token_dim: int = 0,
 ) -> list[Recognition]:
-    """The best guess for each of (Q, D) queries. `labels` has one for each row, and `nearest` is exact by default."""
+    """The best guess for each of (Q, D) queries. `labels` has one for each row. For `token_dim`, see `Background`."""
     blocks = (database[start : start + _BLOCK] for start in range(0, len(database), _BLOCK))
-    found = nearest(queries, DEPTH) if nearest else top_k(queries, blocks, DEPTH)
-    background = Background(database)
+    found, background = top_k(queries, blocks, DEPTH), Background(database, token_dim)
     return [
         vote(rows, cosines, confidence(background.evidence(query, rows, rows[:_VOTERS])), labels)
         for query, cosines, rows in zip(queries, *found, strict=True)

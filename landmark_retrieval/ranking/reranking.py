@@ -62,7 +62,7 @@ class Reranker:
                 raise UserError(f"--rerank {self.config.name} looks at the photos again, so it needs a model.")
             from landmark_retrieval.ranking.local_matching import Matcher
 
-            self._matcher = Matcher(describer)
+            self.matcher = Matcher(describer)
 
     @staticmethod
     def needs_photos(config: RerankConfig | str) -> bool:
@@ -80,7 +80,7 @@ class Reranker:
         scores, agreements = self._checked(self._method(query, candidates), len(candidates)), []
         if isinstance(self._method, Local):
             assert query_photo is not None
-            agreements = self._matcher(query_photo, photos[: self._method.matched])
+            agreements = self.matcher(query_photo, photos[: self._method.matched])
             local = np.pad([each.score for each in agreements], (0, len(scores) - len(agreements)))
             scores = self._method.joined(scores, candidates @ query, local)
         order = np.argsort(-scores, kind="stable")

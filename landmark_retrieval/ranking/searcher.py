@@ -17,7 +17,7 @@ from landmark_retrieval.inference.describer import Describer
 from landmark_retrieval.models.backbones.foreign import require_feature_map
 from landmark_retrieval.models.model_sources import ModelSource
 from landmark_retrieval.ranking.compressed_index import searcher
-from landmark_retrieval.ranking.confidence import confidence
+from landmark_retrieval.ranking.confidence import confidence, with_local_matches
 from landmark_retrieval.ranking.evidence import DEPTH, Background
 from landmark_retrieval.ranking.matches import Found, Match
 from landmark_retrieval.ranking.queries import Query
@@ -110,7 +110,7 @@ class Searcher:
 
     @cached_property
     def _background(self) -> Background:
-        return Background(self.store.descriptors)
+        return Background(self.store.descriptors, self.describer.model.token_dim)
 
     def _look_up(self, queries: np.ndarray, k: int, exact: bool) -> tuple[np.ndarray, np.ndarray]:
         return searcher(self.store, exact, self.describer.runtime.device, len(queries))(queries, k)
@@ -144,8 +144,9 @@ class Searcher:
         scores = np.concatenate([scores, np.minimum(tail, scores[-1] - (tail[:1] - tail))])
         order = np.concatenate([order, np.arange(len(head), len(rows))])[:top]
         local = [agreements[at] if at < len(agreements) else None for at in order]
-        evidence = self._background.evidence(descriptor, rows, rows[order])
-        confidences = confidence(evidence, np.array([each.score if each else np.nan for each in local]))
+        confidences = confidence(self._background.evidence(descriptor, rows, rows[order]))
+        if agreements:
+            confidences = with_local_matches(confidences, order, np.array([each.score for each in agreements]))
         matches = [
             Match(
                 self.store.name(rows[at]),

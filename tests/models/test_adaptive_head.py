@@ -51,8 +51,14 @@ def test_init_fits_the_share_only_from_enough_photos_and_the_model_keeps_it(
     config = recipe(
         "balanced", small | {"init.weights": "random", "init.upright": False, "model.head_options": options}
     )
-    descriptor = load(init(folder, out=tmp_path / "model", config=config).model).describe(folder / "0.jpg")[0]
-    assert (descriptor[32:] ** 2).sum() == pytest.approx(share, abs=1e-3)
+    model = load(init(folder, out=tmp_path / "model", config=config).model)
+    assert (model.describe(folder / "0.jpg")[0, 32:] ** 2).sum() == pytest.approx(share, abs=1e-3)
+    assert model.token_dim == model.dim - 32
+
+
+@pytest.mark.parametrize("share", [0, 1])
+def test_confidence_is_given_the_whole_of_a_descriptor_that_has_one_part(share):
+    assert AdaptiveHead(6, 2, 4, share).token_dim == 0
 
 
 @pytest.mark.parametrize("share", [-0.1, 2, "half"])

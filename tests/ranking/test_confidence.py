@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eval.inputs.generated_stores import unit
-from landmark_retrieval.ranking.confidence import confidence
+from landmark_retrieval.ranking.confidence import confidence, with_local_matches
 from landmark_retrieval.ranking.evidence import FIGURES, Background
 from landmark_retrieval.ranking.recognition import recognise_descriptors
 
@@ -19,9 +19,9 @@ def world(places, each, seed=0, noise=(0.55, 0.7)):
     return np.float32(rows[:-2]), *np.float32(rows[-2:])
 
 
-def judged(database, query, top=10, agreements=None):
+def judged(database, query, top=10, token_dim=0):
     rows = np.argsort(-database @ query, kind="stable")
-    return confidence(Background(database).evidence(query, rows, rows[:top]), agreements)
+    return confidence(Background(database, token_dim).evidence(query, rows, rows[:top]))
 
 
 @pytest.mark.parametrize(("places", "each"), [(20, 1), (5, 4), (10, 30), (400, 2), (200, 100)])
@@ -32,9 +32,15 @@ def test_a_place_that_is_there_is_likely_and_one_that_is_not_is_not(places, each
     assert judged(database, absent).max() < 0.5
 
 
-def test_a_result_that_stands_out_but_lies_far_off_is_likely_and_never_sure():
-    database, present, _ = world(60, 2, noise=(1, 1.1))
-    assert 0.5 < judged(database, present)[0] < 0.85
+def test_a_class_token_that_finds_two_places_alike_does_not_make_a_match():
+    database, present, absent = world(60, 2)
+    tokens = np.float32(unit(np.random.default_rng(1).standard_normal((60, 64)))).repeat(2, axis=0)
+    database, present, absent = (
+        np.concatenate(parts, axis=-1) / 2**0.5
+        for parts in ((database, tokens), (present, tokens[0]), (absent, tokens[0]))
+    )
+    assert judged(database, absent)[0] > 0.5
+    assert judged(database, absent, token_dim=64).max() < 0.2 and judged(database, present, token_dim=64)[0] > 0.9
 
 
 def test_in_a_store_of_one_place_a_stranger_is_unlikely():
@@ -61,7 +67,8 @@ def test_repeats_of_each_photo_neither_hide_a_match_nor_make_one(frames):
     database, present, absent = world(30, 1)
     jitter = np.random.default_rng(1).normal(0, 0.1 / DIM**0.5, (30 * frames, DIM))
     video = np.float32(unit(np.repeat(database, frames, axis=0) + jitter))
-    assert judged(video, present, top=frames).min() > 0.9 and judged(video, absent).max() < 0.3
+    found = judged(video, present, top=frames)
+    assert found[0] > 0.9 and found.min() > 0.85 and judged(video, absent).max() < 0.3
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
@@ -87,9 +94,16 @@ def test_each_figure_has_a_name():
 
 
 def test_local_agreement_raises_or_lowers_the_confidence_of_the_results_that_were_matched():
-    database, present, _ = world(1, 30)
-    plain, matched = (judged(database, present, 3, agreements) for agreements in (None, np.array([0.4, 0.01, np.nan])))
-    assert matched[0] > plain[0] + 0.2 and matched[1] < plain[1] / 2 and matched[2] == plain[2]
+    chances, agreements = np.array([0.5, 0.5, 0.5, 1]), np.array([0.01, 0.4, 0.02, 0.01, 0.02])
+    agreeing, differing, unmatched, copy = with_local_matches(chances, np.array([1, 0, 5, 3]), agreements)
+    assert agreeing > 0.9 and differing < 0.1 and unmatched == 0.5 and copy == 1
+
+
+def test_an_agreement_counts_for_less_where_all_photos_agree_somewhat():
+    alone, among_alike = (
+        with_local_matches(np.array([0.5]), np.array([0]), np.array([0.15, *[usual] * 39])) for usual in (0.01, 0.08)
+    )
+    assert alone > among_alike + 0.2
 
 
 def test_a_label_is_less_sure_where_another_has_photos_as_near():

@@ -36,6 +36,7 @@ class AdaptiveHead(AttendedHead):
         self.register_buffer("share", torch.tensor(float(_SHARES[0] if token_share is None else token_share)))
         self.adapts = token_share is None
         self.dim -= channels if token_share == 0 else 0
+        self.token_dim = 0 if token_share in (0, 1) else channels
 
     def forward(self, features: Features) -> Tensor:
         assert features.token is not None

@@ -27,7 +27,7 @@ class AttendedHead(NetVLADHead):
             raise UserError(f"model.local_dim must be at most {channels} for this backbone.")
         super().__init__(local_dim, clusters, pools=(1,))
         self.projection = nn.Linear(channels, local_dim)
-        self.dim += channels
+        self.dim, self.token_dim = self.dim + channels, channels
 
     def forward(self, features: Features) -> Tensor:
         assert features.token is not None

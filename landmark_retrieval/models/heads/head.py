@@ -12,6 +12,7 @@ class Head(nn.Module):
     """Made as `Head(channels, **options)`. It sets `dim`, and its `forward` maps `Features` to (B, dim) vectors."""
 
     dim: int
+    token_dim = 0  # how many of the last values are a class token that follows pooled local features
     window = 1  # the least height and width of a map that it can pool
     needs_token = False
     needs_attention = False
