@@ -1,5 +1,7 @@
 """The tables of docs/confidence.md, recognition.md and export.md. Each function yields a header, then rows."""
 
+from functools import partial
+
 
 def _share(part, whole):
     return f"{100 * part / whole:.1f}%" if whole else "none"
@@ -9,21 +11,18 @@ def _sure(counts):
     return f"{_share(counts['sure_and_right'], counts['sure'])} / {_share(counts['sure_and_right'], counts['right'])}"
 
 
-def confidence_reliability(result):
-    models = result["models"]
-    yield "Store", *(f"`{name}`: {column}" for name in models for column in ("right", "mean confidence", "at 0.9"))
-    for case in models["default"]:
-        cells = [
-            (_share(counts["right"], counts["queries"]), f"{counts['mean_confidence']:.2f}", _sure(counts))
-            for counts in (cases[case] for cases in models.values())
-        ]
-        yield case, *(cell for each in cells for cell in each)
+def confidence_reliability(result, model):
+    yield "Store", "Right", "Mean confidence", "At 0.9", "The cosine's recall", "With `--rerank local`: right", "At 0.9"
+    for case, counts in result["models"][model].items():
+        local, cosine = counts["local"], _share(counts["best_threshold"]["cosine"], 1)
+        plain = _share(counts["right"], counts["queries"]), f"{counts['mean_confidence']:.2f}", _sure(counts)
+        yield case, *plain, cosine, _share(local["right"], local["queries"]), _sure(local)
 
 
 def confidence_other_models(result):
-    yield "Model left out of the fit", "Landmarks, at 0.9", "Streets, at 0.9"
+    yield "Model left out of the fit", "Landmarks, at 0.9", "Mixed scenes", "Streets"
     for model, sets in result["left_out"].items():
-        yield model, _sure(sets["landmarks"]), _sure(sets["streets"])
+        yield model, *(_sure(sets[kind]) for kind in ("landmarks", "scenes", "streets"))
 
 
 def confidence_cost(result):
@@ -65,7 +64,8 @@ def clean_pairs(result):
 
 
 TABLES = {
-    "confidence_reliability": ("confidence", confidence_reliability),
+    "confidence_default": ("confidence", partial(confidence_reliability, model="default")),
+    "confidence_vgg16": ("confidence", partial(confidence_reliability, model="vgg16-best")),
     "confidence_other_models": ("confidence_fit", confidence_other_models),
     "confidence_cost": ("confidence_cost", confidence_cost),
     "recognition_gap": ("confidence", recognition_gap),

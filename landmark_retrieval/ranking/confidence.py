@@ -8,9 +8,11 @@ from landmark_retrieval.ranking.evidence import Evidence
 _NO_EVIDENCE = 0.25
 # Results this far behind the best are rare in the fit, and where the network liked one, it was right this often.
 _FAR_BEHIND, _THEN_RIGHT = -1.5, 0.37
+# On London's training photos the network is right up to a half, and above that too sure by this share.
+_MONOTONOUS_EXCESS = 0.28
 _HIDDEN = np.array(HIDDEN)
 # For `local_terms`, as `python -m eval.accuracy.confidence_terms` fits them.
-_LOCAL = 0.74, 2.23, 3.29
+_LOCAL = 0.74, 2.22, 3.32
 # The worse of the matched photos show how far features agree by chance. Above this, they too show the query's place.
 _MOST_BY_CHANCE, _LEAST_AGREEMENT = 0.08, 0.01
 _DISCOUNT = 0.3  # the least that keeps nine in ten sure results right on London's training photos
@@ -23,6 +25,7 @@ def confidence(evidence: Evidence) -> np.ndarray:
     else:
         chances = logistic(np.tanh(evidence.figures @ _HIDDEN + HIDDEN_BIAS) @ OUTPUT + BIAS)
         chances *= 1 - 0.5 ** (evidence.witnesses - 1)  # among a handful of photos, one may stand out by luck
+        chances -= _MONOTONOUS_EXCESS * evidence.monotony * (chances - 0.5).clip(min=0)
         chances = np.where(evidence.figures[:, 0] <= _FAR_BEHIND, chances.clip(max=_THEN_RIGHT), chances)
     return np.where(evidence.is_copy, 1, chances)
 

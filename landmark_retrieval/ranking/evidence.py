@@ -23,6 +23,8 @@ _SAMPLE = 96
 # A photo is a copy of the query within this share of a stranger's distance, and a repeat of another result within
 # this share of its own distance from the query.
 _COPY, _REPEAT = 0.02, 0.2
+# A store grows monotonous over these ranges of its class tokens' lower quartile cosine, and of its middling pairs.
+_ALIKE_TOKENS, _MIDDLING = (0.2, 0.28), (0.05, 0.11)
 _TINY, _LIMIT = 1e-6, 1.5
 
 
@@ -38,11 +40,13 @@ class Evidence(NamedTuple):
     """For each of R results, whether it is a copy of the query, and its (R, F) `FIGURES`.
 
     Those come from comparing with so many distinct photos, the `witnesses`, and are None if there are under three.
+    `monotony`, from 0 to 1, is how far the store's photos show one kind of scene and shade into each other.
     """
 
     is_copy: np.ndarray
     witnesses: int
     figures: np.ndarray | None
+    monotony: float
 
 
 class Background:
@@ -54,8 +58,11 @@ class Background:
     def __init__(self, database: Descriptors, token_dim: int = 0) -> None:
         self._database, self._token_dim = database, token_dim
         self._rows = np.linspace(0, len(database) - 1, min(len(database), _SAMPLE)).round().astype(np.int64)
-        self._sample = self._without_token(np.array(database[self._rows]))
-        self._store_figures = *_shape(_cosines(self._sample, self._sample)), token_dim > 0
+        sample = np.array(database[self._rows])
+        self._sample = self._without_token(sample)
+        drop, middling = _shape(_cosines(self._sample, self._sample))
+        self._store_figures = drop, middling, token_dim > 0
+        self._monotony = _monotony(sample[:, -token_dim:], middling) if token_dim else 0.0
 
     def evidence(self, query: np.ndarray, nearest: np.ndarray, results: np.ndarray) -> Evidence:
         """For a (D,) query whose `DEPTH` or more `nearest` rows come best first, that for the rows `results`."""
@@ -70,7 +77,7 @@ class Background:
         distinct = ~np.tril(_repeats(among, to_near), -1).any(axis=1)
         further = _falling(to_sample, (self._rows[:, None] != nearest).all(axis=1) & (to_sample < copy))
         if (witnesses := int(distinct.sum()) + len(further)) < 3:
-            return Evidence(scores >= copy, witnesses, None)
+            return Evidence(scores >= copy, witnesses, None, self._monotony)
         sampled = _cosines(judged, self._sample)
         asked = np.concatenate([to_near[distinct], to_sample[further]])
         theirs = np.hstack([_cosines(judged, near[distinct]), sampled[:, further]])
@@ -79,13 +86,19 @@ class Background:
             _against_other_matches(scores, among[distinct][:, distinct]),
             np.tile(self._store_figures, (len(results), 1)),
         )
-        return Evidence(scores >= copy, witnesses, np.column_stack(figures))
+        return Evidence(scores >= copy, witnesses, np.column_stack(figures), self._monotony)
 
     def _without_token(self, rows: np.ndarray) -> np.ndarray:
-        if not self._token_dim:
-            return rows
-        rows = rows[:, : -self._token_dim]
-        return rows / np.sqrt(np.vecdot(rows, rows)).clip(min=_TINY)[:, None]
+        return _unit(rows[:, : -self._token_dim]) if self._token_dim else rows
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.sqrt(np.vecdot(rows, rows)).clip(min=_TINY)[:, None]
+
+
+def _monotony(tokens: np.ndarray, middling: float) -> float:
+    (low,) = _quantiles(_cosines(*[_unit(tokens)] * 2).ravel(), 0.25)
+    return float(np.interp(low, _ALIKE_TOKENS, (0, 1)) * np.interp(middling, _MIDDLING, (0, 1)))
 
 
 def _falling(scores: np.ndarray, allowed: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from landmark_retrieval.ranking.evidence import DEPTH, Background, Descriptors
 from landmark_retrieval.ranking.exact_search import top_k
 
 # For `vote_terms`, as `python -m eval.accuracy.confidence_terms` fits them.
-_WEIGHTS = 0.63, 0.27, 2.24, -1.02
+_WEIGHTS = 0.63, 0.28, 2.21, -1.0
 _VOTERS, _BLOCK = 10, 4096
 
 
