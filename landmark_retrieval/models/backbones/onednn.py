@@ -13,8 +13,9 @@ from torch.overrides import TorchFunctionMode
 
 from landmark_retrieval.inference.precisions import cpu_has_avx512
 
-# Up to so many tokens, the scores of all heads fit the cache. Past the second, one head's are far larger than it.
-_FEW_TOKENS, _MANY_TOKENS = 400, 2048
+# Up to so many tokens, the scores of a few heads fit the cache. Past the second, one head's are far larger than it.
+_FEW_TOKENS, _MANY_TOKENS = 500, 2048
+_HEADS_AT_ONCE = 4
 
 
 def on_onednn(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -47,15 +48,25 @@ def _is_plain(*tensors: Tensor, **options: Any) -> bool:
     return len(tensors) == 3 and not has_options
 
 
-def attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    """Plain attention over (B, heads, tokens, D), in the way that is fastest for this CPU and so many tokens."""
-    are_few = queries.shape[2] <= _FEW_TOKENS
-    if not cpu_has_avx512() or queries.shape[2] > _MANY_TOKENS or (are_few and values.dtype == torch.float32):
-        return F.scaled_dot_product_attention(queries, keys, values)
+def attention(queries: Tensor, keys: Tensor, values: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """Plain attention over (B, heads, tokens, D), in the way that is fastest for this CPU and so many tokens.
+
+    It computes in `dtype`, or else in that of the values.
+    """
+    dtype, are_few = dtype or values.dtype, queries.shape[2] <= _FEW_TOKENS
+    if not cpu_has_avx512() or queries.shape[2] > _MANY_TOKENS or (are_few and dtype == torch.float32):
+        return F.scaled_dot_product_attention(queries.to(dtype), keys.to(dtype), values.to(dtype))
     # A shift of all keys leaves the softmax as it is, and smaller scores lose less to rounding.
     operands = queries * keys.shape[3] ** -0.5, keys - keys.mean(dim=2, keepdim=True), values
-    q, k, v = (each.to(values.dtype).flatten(0, 1) for each in operands)
+    q, k, v = (each.to(dtype, memory_format=torch.contiguous_format).flatten(0, 1) for each in operands)
     if are_few:
-        return ((q @ k.mT).softmax(dim=2) @ v).unflatten(0, queries.shape[:2])
-    heads = zip(q.contiguous(), k.contiguous(), v.mT.contiguous(), strict=True)
-    return torch.stack([_linear(_linear(q, k).softmax(dim=1), v) for q, k, v in heads]).unflatten(0, queries.shape[:2])
+        groups = zip(*(each.split(_HEADS_AT_ONCE) for each in (q, k, v)), strict=True)
+        mixed = torch.cat([_softmax(q @ k.mT) @ v for q, k, v in groups])
+    else:
+        heads = zip(q.contiguous(), k.contiguous(), v.mT.contiguous(), strict=True)
+        mixed = torch.stack([_linear(_softmax(_linear(q, k)), v) for q, k, v in heads])
+    return mixed.unflatten(0, queries.shape[:2])
+
+
+def _softmax(scores: Tensor) -> Tensor:
+    return scores.to_mkldnn().softmax(dim=-1).to_dense()

@@ -15,7 +15,7 @@ from landmark_retrieval.models.backbones.attention_readout import ObservedAttent
 from landmark_retrieval.models.backbones.backbone import Backbone, Features, Stages
 from landmark_retrieval.models.backbones.onednn import on_onednn
 from landmark_retrieval.models.backbones.timm_networks import ForwardFeatures
-from landmark_retrieval.models.backbones.transformer_int8 import Int8Block
+from landmark_retrieval.models.backbones.transformer_int8 import Int8Block, Int8Linear
 
 _CLOSE = 0.985  # the mean cosine of all tokens. DINOv2 has 0.990 to 0.996, and its descriptors are closer still
 
@@ -73,6 +73,8 @@ class Transformer(Backbone):
             _keep_position_tables(network)
         if precision == "int8":
             first, *_, last = self.stages
+            if isinstance(last, PlainReadout) and Int8Block.fits(last.block):
+                last.block.attn.qkv = Int8Linear(last.block.attn.qkv)  # its only layer that sees all tokens
             self.stages = nn.ModuleList([_InFloat32(first), *self._int8_blocks, _InFloat32(last)])
             return self
         stages = super().fast_form(precision, backend)
@@ -81,7 +83,7 @@ class Transformer(Backbone):
 
 
 class _InFloat32(nn.Module):
-    """A stage that stays as it is among int8 ones."""
+    """A stage that stays in floats among int8 ones."""
 
     def __init__(self, stage: nn.Module) -> None:
         super().__init__()

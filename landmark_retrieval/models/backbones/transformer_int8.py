@@ -18,13 +18,14 @@ from landmark_retrieval.models.backbones.onednn import attention
 _LEAST_GELU = -0.17
 
 
-class Int8Linear:
-    """`gains * (weight @ x + bias)` for each row of a float32 (N, in) matrix.
+class Int8Linear(nn.Module):
+    """`gains * (weight @ x + bias)` for each row of a float32 (…, in) tensor.
 
     Where no input is below `least`, all 256 levels lie above it. Otherwise they lie evenly around zero.
     """
 
     def __init__(self, layer: nn.Linear, gains: Tensor | float = 1.0, least: float | None = None) -> None:
+        super().__init__()
         # Without VNNI, oneDNN adds the products of two neighbouring inputs in 16 bits, so their weights share 8.
         pairs = F.pad(layer.weight, (0, layer.in_features % 2))
         scales = torch.maximum(_peaks(pairs), _peaks(pairs[:, ::2] + pairs[:, 1::2])).squeeze(1) / 127
@@ -35,14 +36,14 @@ class Int8Linear:
         self.weight = torch.ops.onednn.qlinear_prepack(integers.to(torch.int8), None)
         self.zero_points = torch.zeros(len(scales), dtype=torch.int64)
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         """It overwrites `x`."""
         # The half in each offset makes the cast round to the nearest.
         if self.least is None:
             steps = _peaks(x).div_(127)
             zero, levels = 128, x.mul_(steps.reciprocal()).add_(128.5)
         else:
-            steps = x.amax(dim=1, keepdim=True).sub_(self.least).div_(255)
+            steps = x.amax(dim=-1, keepdim=True).sub_(self.least).div_(255)
             zero, levels = 0, x.mul_(scale := steps.reciprocal()).add_(scale.mul_(-self.least).add_(0.5))
         integers = levels.to(torch.int16).to(torch.uint8)  # twice as fast as in one cast
         weights = self.weight, self.scales, self.zero_points
@@ -76,14 +77,13 @@ class Int8Block(nn.Module):
             and not any(layer._forward_hooks or layer._forward_pre_hooks for layer in block.modules())
         )
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        x = tokens.flatten(0, 1)
-        projected = self.qkv(self.norm1(x)).to(self.dtype).view(*tokens.shape[:2], 3, self.heads, -1)
-        mixed = attention(*projected.permute(2, 0, 3, 1, 4)).transpose(1, 2)
-        x = self.attended(mixed.to(x.dtype, memory_format=torch.contiguous_format).reshape(len(x), -1)).add_(x)
-        return self.output(F.gelu(self.hidden(self.norm2(x)))).add_(x).view_as(tokens)
+    def forward(self, x: Tensor) -> Tensor:
+        queries, keys, values = self.qkv(self.norm1(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = attention(queries, keys, values, self.dtype).transpose(1, 2)
+        x = self.attended(mixed.to(x.dtype, memory_format=torch.contiguous_format).flatten(2)).add_(x)
+        return self.output(torch.ops.aten.gelu_(self.hidden(self.norm2(x)))).add_(x)
 
 
 def _peaks(rows: Tensor) -> Tensor:
-    """(N, 1): the largest magnitude in each row, and never zero."""
-    return torch.maximum(rows.amax(dim=1, keepdim=True), rows.amin(dim=1, keepdim=True).neg_()).clamp_(min=1e-20)
+    """(…, 1): the largest magnitude in each row, and never zero."""
+    return torch.maximum(rows.amax(dim=-1, keepdim=True), rows.amin(dim=-1, keepdim=True).neg_()).clamp_(min=1e-20)
