@@ -153,6 +153,7 @@ def write_weights(network: MLPClassifier) -> None:
     rows = "".join(f"    {numbers(row)},  # {name}\n" for name, row in zip(FIGURES, network.coefs_[0], strict=True))
     Path(confidence_weights.__file__).write_text(
         '"""The weights of confidence, as `python -m eval.accuracy.confidence_fit` writes them."""\n\n'
+        "# fmt: off\n# ruff: noqa: E501\n"
         f"HIDDEN = (\n{rows})\nHIDDEN_BIAS = {numbers(network.intercepts_[0])}\n"
         f"OUTPUT = {numbers(network.coefs_[1])}\nBIAS = {network.intercepts_[1][0]:.3f}\n"
     )
