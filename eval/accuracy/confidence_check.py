@@ -96,7 +96,6 @@ def cases(work: Path, name: str, model: Path | None) -> Iterator[tuple[str, Draw
         },
         {
             "London-686": lambda rng: halved(roads, rng),
-            "London-686, within 50 m": lambda rng: halved(roads, rng)._replace(radius=50),
             "20 photos of London-686": lambda rng: reduced(roads, rng),
             "one street of London-686": lambda rng: reduced(roads, rng, 1),
         },

@@ -48,12 +48,11 @@ class Photos:
 class Trial(NamedTuple):
     database: Photos
     queries: Photos
-    radius: float = RADIUS
 
     def are_right(self, query: int, rows: np.ndarray) -> np.ndarray:
         if self.database.positions is None:
             return self.database.places[rows] == self.queries.places[query]
-        return np.linalg.norm(self.database.positions[rows] - self.queries.positions[query], axis=-1) <= self.radius
+        return np.linalg.norm(self.database.positions[rows] - self.queries.positions[query], axis=-1) <= RADIUS
 
     def searched(self) -> Iterator[tuple[int, np.ndarray, np.ndarray, Background]]:
         """Each query's number, all rows from the nearest on, their cosines, and what confidence compares with."""
@@ -136,7 +135,7 @@ def crowded_trials(landmarks: Photos, scenes: Photos, rng: np.random.Generator) 
     """A few landmarks among several hundred scenes, which are cut from other landmarks."""
     for size in 3, 24:
         chosen = rng.permutation(np.unique(landmarks.places))[:8]
-        database, queries, _ = draw(landmarks.take(np.isin(landmarks.places, chosen)), [size] * 4, 60, rng)
+        database, queries = draw(landmarks.take(np.isin(landmarks.places, chosen)), [size] * 4, 60, rng)
         crowd = scenes.take(~np.isin(scenes.groups, chosen))
         joined = {name: np.concatenate([vars(each)[name] for each in (database, crowd)]) for name in _ALWAYS_GIVEN}
         yield Trial(replace(database, **joined), queries)

@@ -9,7 +9,7 @@ _NO_EVIDENCE = 0.25
 # Results this far behind the best are rare in the fit, and where the network liked one, it was right this often.
 _FAR_BEHIND, _THEN_RIGHT = -1.5, 0.37
 # On London's training photos the network is right up to a half, and above that too sure by this share.
-_MONOTONOUS_EXCESS = 0.28
+_MONOTONOUS_EXCESS = 0.4
 _HIDDEN = np.array(HIDDEN)
 # For `local_terms`, as `python -m eval.accuracy.confidence_terms` fits them.
 _LOCAL = 0.74, 2.22, 3.32

@@ -24,7 +24,7 @@ _SAMPLE = 96
 # this share of its own distance from the query.
 _COPY, _REPEAT = 0.02, 0.2
 # A store grows monotonous over these ranges of its class tokens' lower quartile cosine, and of its middling pairs.
-_ALIKE_TOKENS, _MIDDLING = (0.2, 0.28), (0.05, 0.11)
+_ALIKE_TOKENS, _MIDDLING = (0.15, 0.23), (0.03, 0.06)
 _TINY, _LIMIT = 1e-6, 1.5
 
 
