@@ -5,7 +5,7 @@
 Nothing here was used to fit the weights. Each set is described once, and each case is drawn from it many times.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,12 +26,13 @@ from eval.accuracy.confidence_trials import (
 )
 from eval.accuracy.remembered_matching import RememberedMatching
 from eval.harness import DATA, read, record
-from landmark_retrieval import extract
+from landmark_retrieval import Describer, extract, load
 from landmark_retrieval.benchmarks.metrics import average_precision
 from landmark_retrieval.ranking.confidence import confidence, with_local_matches
 from landmark_retrieval.ranking.recognition import recognise_descriptors
 
 DRAWS = 20
+OWN_MODELS = {"20 photos of landmarks, own model": 4, "one landmark, own model": 1}
 BINS = np.array([0, 0.1, 0.3, 0.5, 0.7, 0.9, 0.97])
 
 Draw = Callable[[np.random.Generator], Trial]
@@ -79,8 +80,8 @@ def reduced(whole: Trial, rng: np.random.Generator, places: int | None = None) -
 
 
 def cases(work: Path, name: str, model: Path | None) -> Iterator[tuple[str, Draw, RememberedMatching]]:
-    stores = {load: work / f"{name}-{load.__name__}" for load in (holidays, landmarks, london)}
-    scenes, classes, roads = (load(store, model) for load, store in stores.items())
+    stores = {kind: work / f"{name}-{kind.__name__}" for kind in (holidays, landmarks, london)}
+    scenes, classes, roads = (kind(store, model) for kind, store in stores.items())
     half = len(set(classes.places)) // 2
     by_store: list[dict[str, Draw]] = [
         {
@@ -114,8 +115,27 @@ def best_results(trial: Trial, matching: RememberedMatching | None) -> Iterator[
         yield chances[0], trial.are_right(query, rows[order[0]]), cosines[order[0]]
 
 
-def reliability(trials: list[Trial], matching: RememberedMatching | None = None) -> dict:
-    found = [each for trial in trials for each in best_results(trial, matching)]
+def with_own_models(work: Path, places: int) -> Iterator[tuple[Trial, RememberedMatching]]:
+    """Twenty photos of so many landmarks, with the model that `extract` makes from those photos alone."""
+    classes = landmarks(work / "default-landmarks", None)
+    for seed in range(DRAWS // 2):
+        trial = draw(classes, [20 // places] * places, 24, np.random.default_rng(seed))
+        store = extract(list(trial.database.paths), out=work / f"own-{places}-{seed}", root=DATA).store
+        describe = Describer(load(store)).describe
+        described = (replace(photos, descriptors=describe(list(photos.paths))) for photos in trial)
+        yield Trial(*described), RememberedMatching(store)
+
+
+def reliabilities(trials: Iterable[tuple[Trial, RememberedMatching]]) -> dict:
+    """By descriptors alone, and as `local` with local matching."""
+    plain, matched = [], []
+    for trial, matching in trials:
+        plain += best_results(trial, None)
+        matched += best_results(trial, matching)
+    return reliability(plain) | {"local": reliability(matched)}
+
+
+def reliability(found: list[tuple[float, bool, float]]) -> dict:
     chances, right, cosines = map(np.array, zip(*found, strict=True))
     bins = np.digitize(chances, BINS)
     members = (bins == number for number in np.unique(bins))
@@ -177,9 +197,11 @@ def main() -> None:
         for case, make, matching in cases(given.work / "confidence", name, model):
             trials = [make(np.random.default_rng(seed)) for seed in range(DRAWS)]
             trials = [trial for trial in trials if len(trial.queries.places)]
-            results[name][case] = reliability(trials) | {"local": reliability(trials, matching)}
+            results[name][case] = reliabilities((trial, matching) for trial in trials)
             if case in ("Holidays-402", "landmarks", "landmarks, 2 photos each"):
                 results[name][case]["gap"] = recognition(trials)
+        for case, places in {} if model else OWN_MODELS.items():
+            results[name][case] = reliabilities(with_own_models(given.work / "confidence", places))
     record("confidence", {"draws": DRAWS, "models": results})
     reliability_diagram.plot(results)
 

@@ -22,13 +22,13 @@ class Named(NamedTuple):
         label: `guess`, or None if its confidence is too low.
         confidence: The chance that `guess` is right.
         guess: The likeliest label, or None if no photo near the query has one.
-        photo: The name of the store's photo that speaks most for it.
+        photo: The name of the store's photo that speaks most for that guess.
     """
 
     label: str | None
     confidence: float
     guess: str | None
-    photo: str
+    photo: str | None
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Recognised:
         query, label, photo = (Column(title, overflow="fold") for title in ("Query", "Landmark", "Best photo"))
         table = Table(query, label, Column("Confidence", justify="right"), photo, box=None, pad_edge=False)
         for name, answer in zip(self.queries, self.results, strict=True):
-            if answer.label is None:
+            if answer.label is None or answer.photo is None:
                 table.add_row(printable(name), Text("none", "italic"))
             else:
                 table.add_row(*map(printable, (name, answer.label, f"{answer.confidence:.2f}", answer.photo)))
@@ -110,7 +110,8 @@ def recognise(
         cosines = np.array([match.score if match.cosine is None else match.cosine for match in answer.matches])
         confidences = np.array([match.confidence for match in answer.matches])
         guess, confidence, row = vote(answer.rows, cosines, confidences, known)
-        results.append(Named(guess if confidence >= min_confidence else None, confidence, guess, opened.name(row)))
+        photo = None if guess is None else opened.name(row)
+        results.append(Named(guess if confidence >= min_confidence else None, confidence, guess, photo))
     names = [answer.query.name for answer in answers]
     if out is not None:
         # Kaggle wants a row for every id, so a photo that could not be read has one too.

@@ -46,7 +46,7 @@ class Trained:
             lines.append("Training made validation worse, so the model has its STARTING weights. Try lower rates.")
         elif self.kept_step < self.steps:
             lines.append(f"It has the weights of step {self.kept_step:,}: later ones validated worse.")
-        return Text("\n".join([*lines, f"Curves and triplets: {self.report}"]))
+        return Text("\n".join([*lines, f"Report: {self.report}"]))
 
 
 @distributed.failing_together()

@@ -10,6 +10,8 @@ _NO_EVIDENCE = 0.25
 _FAR_BEHIND, _THEN_RIGHT = -1.5, 0.37
 # On London's training photos the network is right up to a half, and above that too sure by this share.
 _MONOTONOUS_EXCESS = 0.4
+# Few true matches have class tokens less alike than this, and the log-odds fall this steeply below it.
+_UNLIKE_TOKENS, _FALL = 0.4, 15
 _HIDDEN = np.array(HIDDEN)
 # For `local_terms`, as `python -m eval.accuracy.confidence_terms` fits them.
 _LOCAL = 0.74, 2.22, 3.32
@@ -23,7 +25,9 @@ def confidence(evidence: Evidence) -> np.ndarray:
     if evidence.figures is None:
         chances = np.full(len(evidence.is_copy), _NO_EVIDENCE)
     else:
-        chances = logistic(np.tanh(evidence.figures @ _HIDDEN + HIDDEN_BIAS) @ OUTPUT + BIAS)
+        odds = np.tanh(evidence.figures @ _HIDDEN + HIDDEN_BIAS) @ OUTPUT + BIAS
+        # A head that was started from a few photos finds every stranger like the oddest of them. The token does not.
+        chances = logistic(odds - _FALL * (_UNLIKE_TOKENS - evidence.token_cosines).clip(min=0))
         chances *= 1 - 0.5 ** (evidence.witnesses - 1)  # among a handful of photos, one may stand out by luck
         chances -= _MONOTONOUS_EXCESS * evidence.monotony * (chances - 0.5).clip(min=0)
         chances = np.where(evidence.figures[:, 0] <= _FAR_BEHIND, chances.clip(max=_THEN_RIGHT), chances)

@@ -40,19 +40,22 @@ class Evidence(NamedTuple):
     """For each of R results, whether it is a copy of the query, and its (R, F) `FIGURES`.
 
     Those come from comparing with so many distinct photos, the `witnesses`, and are None if there are under three.
+    `token_cosines` are those of the results' class tokens with the query's, or 1 for a model without.
     `monotony`, from 0 to 1, is how far the store's photos show one kind of scene and shade into each other.
     """
 
     is_copy: np.ndarray
     witnesses: int
     figures: np.ndarray | None
+    token_cosines: np.ndarray
     monotony: float
 
 
 class Background:
     """A database and an even sample of it, most of which is strange to any one query. Threads may share it.
 
-    The last `token_dim` values of each descriptor are left out: a class token finds all scenes of one kind alike.
+    The last `token_dim` values of each descriptor are a class token. It finds all scenes of one kind alike, so it has
+    no part in the figures.
     """
 
     def __init__(self, database: Descriptors, token_dim: int = 0) -> None:
@@ -62,12 +65,14 @@ class Background:
         self._sample = self._without_token(sample)
         drop, middling = _shape(_cosines(self._sample, self._sample))
         self._store_figures = drop, middling, token_dim > 0
-        self._monotony = _monotony(sample[:, -token_dim:], middling) if token_dim else 0.0
+        self._monotony = _monotony(self._tokens(sample), middling) if token_dim else 0.0
 
     def evidence(self, query: np.ndarray, nearest: np.ndarray, results: np.ndarray) -> Evidence:
         """For a (D,) query whose `DEPTH` or more `nearest` rows come best first, that for the rows `results`."""
         nearest = nearest[:DEPTH]
-        query, near, judged = map(self._without_token, (query[None], self._database[nearest], self._database[results]))
+        query, judged = query[None], self._database[results]
+        tokens = _cosines(self._tokens(query), self._tokens(judged))[0]
+        query, near, judged = map(self._without_token, (query, self._database[nearest], judged))
         to_near, to_sample, scores = (_cosines(query, each)[0] for each in (near, self._sample, judged))
         copy = 1 - _COPY * (1 - _quantiles(to_sample, 0.25)[0]) - 10 * _TINY
         # Copies and video frames would pass for many witnesses, and push all others out of the nearest.
@@ -77,7 +82,7 @@ class Background:
         distinct = ~np.tril(_repeats(among, to_near), -1).any(axis=1)
         further = _falling(to_sample, (self._rows[:, None] != nearest).all(axis=1) & (to_sample < copy))
         if (witnesses := int(distinct.sum()) + len(further)) < 3:
-            return Evidence(scores >= copy, witnesses, None, self._monotony)
+            return Evidence(scores >= copy, witnesses, None, tokens, self._monotony)
         sampled = _cosines(judged, self._sample)
         asked = np.concatenate([to_near[distinct], to_sample[further]])
         theirs = np.hstack([_cosines(judged, near[distinct]), sampled[:, further]])
@@ -86,7 +91,10 @@ class Background:
             _against_other_matches(scores, among[distinct][:, distinct]),
             np.tile(self._store_figures, (len(results), 1)),
         )
-        return Evidence(scores >= copy, witnesses, np.column_stack(figures), self._monotony)
+        return Evidence(scores >= copy, witnesses, np.column_stack(figures), tokens, self._monotony)
+
+    def _tokens(self, rows: np.ndarray) -> np.ndarray:
+        return _unit(rows[:, -self._token_dim :]) if self._token_dim else np.ones((len(rows), 1))
 
     def _without_token(self, rows: np.ndarray) -> np.ndarray:
         return _unit(rows[:, : -self._token_dim]) if self._token_dim else rows
@@ -97,7 +105,7 @@ def _unit(rows: np.ndarray) -> np.ndarray:
 
 
 def _monotony(tokens: np.ndarray, middling: float) -> float:
-    (low,) = _quantiles(_cosines(*[_unit(tokens)] * 2).ravel(), 0.25)
+    (low,) = _quantiles(_cosines(tokens, tokens).ravel(), 0.25)
     return float(np.interp(low, _ALIKE_TOKENS, (0, 1)) * np.interp(middling, _MIDDLING, (0, 1)))
 
 

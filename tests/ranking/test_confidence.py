@@ -43,6 +43,13 @@ def test_a_class_token_that_finds_two_places_alike_does_not_make_a_match():
     assert judged(database, absent, token_dim=64).max() < 0.2 and judged(database, present, token_dim=64)[0] > 0.9
 
 
+def test_a_result_that_stands_out_is_unlikely_if_the_class_token_sees_another_kind_of_scene():
+    database, present, _ = world(10, 1, noise=(1.3, 1.4))
+    database, tokens = np.hstack([database, np.eye(10, 11, dtype=np.float32)]) / 2**0.5, np.eye(11, dtype=np.float32)
+    alike, unlike = (judged(database, np.r_[present, tokens[kind]] / 2**0.5, token_dim=11)[0] for kind in (0, 10))
+    assert alike > 0.8 and unlike < 0.3
+
+
 @pytest.mark.parametrize(("common", "is_sure"), [(0, True), (0.4, False)])
 def test_descriptors_alone_are_never_sure_along_a_street_whose_photos_are_all_of_one_kind(common, is_sure):
     """Each frame keeps most of the last one, and the query is a view of the tenth."""
@@ -51,7 +58,8 @@ def test_descriptors_alone_are_never_sure_along_a_street_whose_photos_are_all_of
     frames = unit(np.array([steps[start : start + 30].sum(axis=0) for start in range(0, 70, 2)]))
     frames = unit(frames + 0.7 * unit(rng.standard_normal(frames.shape)))
     frames = np.vstack([frames, unit(frames[10:11] + 0.3 * unit(rng.standard_normal((1, DIM))))])
-    tokens = np.insert((1 - common) ** 0.5 * unit(rng.standard_normal((36, 64))), 0, common**0.5, axis=1)
+    own = unit(rng.standard_normal((35, 64)))[[*range(35), 10]]
+    tokens = np.insert((1 - common) ** 0.5 * own, 0, common**0.5, axis=1)
     *database, query = np.float32(np.hstack([frames, tokens]) / 2**0.5)
     best = judged(np.array(database), query, token_dim=65).max()
     assert best > 0.9 if is_sure else 0.7 < best < 0.9
