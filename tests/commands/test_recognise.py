@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from landmark_retrieval import UserError, cli, extract, open_store, recognise
+from landmark_retrieval import UserError, cli, extract, open_store, recognise, search
 
 LABELS = ["Notre Dame, Paris", "=cmd()", "église", *(f"class_{number}" for number in range(3, 12))]
 
@@ -40,6 +40,12 @@ def test_folders_name_the_landmarks_and_others_get_none(folder, tmp_path, capsys
     assert [float(row[1].split()[-1]) for row in rows[:12]] == [result["confidence"] for result in results[:12]]
     assert cli.main(arguments) == 0
     assert capsys.readouterr().out.count(" none") == 4
+
+
+def test_a_photo_whose_nearest_have_no_label_gets_no_guess_and_no_best_photo(folder, tmp_path):
+    furthest = search(folder / "store", query := folder / "queries/q00.png", top=24).results[0][-1]
+    (tmp_path / "labels.csv").write_text(f"path,label\n{furthest.name},tower\n")
+    assert recognise(folder / "store", query, labels=tmp_path / "labels.csv").results == [(None, 0, None, None)]
 
 
 def test_without_a_least_confidence_every_photo_gets_its_guess(folder):
