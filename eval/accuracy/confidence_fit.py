@@ -22,8 +22,6 @@ from eval.accuracy.confidence_trials import (
     Trial,
     compact,
     crowded_trials,
-    generated_streets,
-    generated_trial,
     landmark_trials,
     read_positions,
     scene_trials,
@@ -32,6 +30,7 @@ from eval.accuracy.confidence_trials import (
     streets,
     sure_answers,
 )
+from eval.accuracy.generated_places import generated_streets, generated_trial
 from eval.harness import DATA, record
 from eval.inputs.generated_stores import unit
 from eval.inputs.london_drives import UNCLEAR, drives

@@ -17,7 +17,7 @@ _HIDDEN = np.array(HIDDEN)
 _LOCAL = 0.74, 2.22, 3.32
 # The worse of the matched photos show how far features agree by chance. Above this, they too show the query's place.
 _MOST_BY_CHANCE, _LEAST_AGREEMENT = 0.08, 0.01
-_DISCOUNT = 0.3  # the least that keeps nine in ten sure results right on London's training photos
+_DISCOUNT = 0.3  # chosen on London's training photos
 
 
 def confidence(evidence: Evidence) -> np.ndarray:

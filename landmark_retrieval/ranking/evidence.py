@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from landmark_retrieval.ranking.unit_length import unit
+
 DEPTH = 40
 """How many of a query's nearest photos are looked at."""
 
@@ -94,14 +96,10 @@ class Background:
         return Evidence(scores >= copy, witnesses, np.column_stack(figures), tokens, self._monotony)
 
     def _tokens(self, rows: np.ndarray) -> np.ndarray:
-        return _unit(rows[:, -self._token_dim :]) if self._token_dim else np.ones((len(rows), 1))
+        return unit(rows[:, -self._token_dim :]) if self._token_dim else np.ones((len(rows), 1))
 
     def _without_token(self, rows: np.ndarray) -> np.ndarray:
-        return _unit(rows[:, : -self._token_dim]) if self._token_dim else rows
-
-
-def _unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.sqrt(np.vecdot(rows, rows)).clip(min=_TINY)[:, None]
+        return unit(rows[:, : -self._token_dim]) if self._token_dim else rows
 
 
 def _monotony(tokens: np.ndarray, middling: float) -> float:

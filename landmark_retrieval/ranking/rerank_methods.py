@@ -6,6 +6,8 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
+from landmark_retrieval.ranking.unit_length import unit
+
 Count = Annotated[int, Meta(ge=1)]
 Weight = Annotated[float, Meta(ge=0)]
 
@@ -21,7 +23,7 @@ class Expansion:
 
     def __call__(self, query: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         best = candidates[: self.results]
-        return candidates @ _unit(query + (best @ query).clip(min=0) ** self.alpha @ best)
+        return candidates @ unit(query + (best @ query).clip(min=0) ** self.alpha @ best)
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Neighbours:
         identity = np.eye(len(photos), dtype=photos.dtype)
         links = np.sqrt(affinity) * np.sqrt(affinity.T) + identity
         scale = links.sum(axis=1) ** -0.5
-        reach = _unit(np.sqrt(np.linalg.inv(identity - self.damping * scale[:, None] * links * scale).clip(min=0)))
+        reach = unit(np.sqrt(np.linalg.inv(identity - self.damping * scale[:, None] * links * scale).clip(min=0)))
         return (1 - self.share) * similarities[0, 1:] + self.share * reach[1:] @ reach[0]
 
 
@@ -96,7 +98,3 @@ def _nearest(similarities: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarr
     distances = np.where(np.eye(len(similarities), dtype=bool), np.inf, -similarities)
     nearest = np.argsort(distances, axis=1, kind="stable")[:, : min(count, len(similarities) - 1)]
     return nearest, np.take_along_axis(similarities, nearest, axis=1)
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-12)
